@@ -1,0 +1,1 @@
+"""Runs inside the tested environment, on the standard library, pytest and coverage alone."""
