@@ -1,0 +1,69 @@
+"""Finds out whose GPUs this machine has."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nox_stages.console import count
+from nox_stages.gpus.devices import Device, Links, link_between
+from nox_stages.gpus.tool import Tool
+from nox_stages.gpus.vendor import ToolTooOld, Vendor
+
+
+@dataclass(frozen=True)
+class Survey:
+    vendor: str
+    backend: str
+    devices: tuple[Device, ...]  # Those within the inherited mask, which may leave none.
+    links: Links
+    mask: str  # As NAME=VALUE, or empty.
+    source: Vendor = field(repr=False, compare=False)
+
+    def summary(self) -> str:
+        within = f" within {self.mask}" if self.mask else ""
+        return count(len(self.devices), f"{self.vendor} GPU") + within
+
+    def describe(self) -> list[str]:
+        lines = [f"{self.summary()}, backend {self.backend}"]
+        for device in self.devices:
+            lines.append(f"{device.label}: {device.name}, {device.describe_memory()}{self._peers(device)}")
+        return lines
+
+    def _peers(self, device: Device) -> str:
+        peers: dict[str, list[str]] = {}
+        for other in self.devices:
+            if other != device and (link := link_between(self.links, device, other)).fabric:
+                peers.setdefault(link.label, []).append(other.label.removeprefix("GPU "))
+        if not peers:
+            return f"; no {self.source.fabric}" if len(self.devices) > 1 else ""
+        return "".join(f"; {label} to GPU {', '.join(others)}" for label, others in peers.items())
+
+
+def _vendors() -> list[type[Vendor]]:
+    from nox_stages.gpus.amd_smi import AmdSmi
+    from nox_stages.gpus.intel import Intel
+    from nox_stages.gpus.nvidia import Nvidia
+    from nox_stages.gpus.rocm_smi import RocmSmi
+
+    return [Nvidia, AmdSmi, RocmSmi, Intel]
+
+
+def survey(environ: Mapping[str, str]) -> Survey | None:
+    """The GPUs of the first vendor whose tool is on PATH and has any."""
+    too_old = None
+    for kind in _vendors():
+        path = shutil.which(kind.program, path=environ.get("PATH", ""))
+        if path is None or (too_old and kind.name != "AMD"):
+            continue
+        vendor = kind(Tool(path, dict(environ)))
+        try:
+            devices = vendor.find()
+        except ToolTooOld as error:
+            too_old = error
+            continue
+        if devices is not None:
+            mask = " ".join(f"{name}={environ[name] or repr('')}" for name in kind.masks if name in environ)
+            return Survey(kind.name, kind.backend, tuple(devices), vendor.links(devices), mask, vendor)
+    if too_old:
+        raise too_old
+    return None

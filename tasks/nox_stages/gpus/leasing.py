@@ -1,0 +1,112 @@
+"""Turns a request into devices that are this job's alone."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from nox_stages import console
+from nox_stages.errors import StageError
+from nox_stages.gpus.choice import Group, best_group
+from nox_stages.gpus.devices import Device
+from nox_stages.gpus.discovery import Survey, survey
+from nox_stages.gpus.request import Request, Unavailable
+from nox_stages.gpus.vendor import Engine, Variables, Vendor
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Leased devices. Among the variables, None means that one must be removed."""
+
+    devices: tuple[Device, ...]
+    source: Vendor = field(repr=False, compare=False)
+
+    @property
+    def count(self) -> int:
+        return len(self.devices)
+
+    @property
+    def backend(self) -> str:
+        return self.source.backend
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(device.name for device in self.devices)
+
+    @property
+    def host_variables(self) -> Variables:
+        return self.source.host_variables(self.devices)
+
+    @property
+    def container_variables(self) -> Variables:
+        """For a new container that was started with `container_options`."""
+        return self.source.container_variables(self.devices)
+
+    def container_options(self, engine: Engine) -> list[str]:
+        return self.source.container_options(self.devices, engine)
+
+
+@contextmanager
+def lease(request: Request, environ: Mapping[str, str]) -> Iterator[Grant]:
+    """Hold the best-linked idle devices within the inherited mask, waiting for them if need be."""
+    found = survey(environ)
+    if found is None:
+        raise Unavailable(
+            "The stage needs a GPU, but no nvidia-smi, amd-smi, rocm-smi or xpu-smi on PATH reports one. "
+            "Check the driver, or run it on a machine with GPUs."
+        )
+    size = max(len(found.devices), 1) if request.count == "all" else request.count
+    candidates = _candidates(found, size)
+    best = best_group(candidates, size, found.links)
+    linked_exists = best is not None and best.linked
+    if request.require_links and not linked_exists:
+        raise StageError(
+            f"`require-links` is set, but no {size} of these GPUs are joined by {found.source.fabric}. "
+            "Check the fabric, or drop `require-links`."
+            + "".join(f"\n    {line}" for line in found.describe())
+        )
+    if sys.platform == "win32":
+        raise StageError("Leasing GPUs needs Linux. On Windows, run the stage without `devices`.")
+    else:
+        from nox_stages.gpus.waiting import Waiter
+
+        with Waiter(request, found, size).hold(candidates, environ) as (group, passed_over):
+            _announce(found, group, passed_over, linked_exists)
+            yield Grant(group.devices, found.source)
+
+
+def _candidates(found: Survey, size: int) -> list[Device]:
+    # NCCL does not run across MIG instances, and CUDA may show a process only one of them.
+    usable = [device for device in found.devices if size == 1 or not device.mig_instance]
+    if len(usable) >= size:
+        return usable
+    if len(usable) < len(found.devices):
+        advice = "A MIG instance can serve only `devices = 1`."
+    else:
+        advice = f"{'Widen the mask' if found.mask else 'Use another machine'}, or ask for fewer `devices`."
+    raise Unavailable(
+        f"The stage needs {console.count(size, 'GPU')}, but this machine has {found.summary()}. {advice}"
+    )
+
+
+def _announce(found: Survey, group: Group, passed_over: Sequence[str], linked_exists: bool) -> None:
+    labels = ", ".join(device.label for device in group.devices)
+    names = ", ".join(dict.fromkeys(device.name for device in group.devices))
+    fabric, size = found.source.fabric, len(group.devices)
+    reason = "free"
+    if size > 1:
+        joined = f"joined by {fabric}, " if group.linked else ""
+        reason = f"the best-linked free group ({joined}weakest link {group.weakest.label})"
+    console.say(f"Leased {labels} ({names}) of {found.summary()}: {reason}")
+    for line in passed_over:
+        console.say(f"  passed over {line}")
+    if not group.linked:
+        why = "the linked groups are taken" if linked_exists else f"there is no linked group of {size}"
+        console.warn(
+            f"These GPUs are not all joined by {fabric}: {why}. `require-links = true` forbids this."
+        )
+    if unmeasured := [device.label for device in group.devices if device.percent_used is None]:
+        console.warn(
+            f"{found.source.program} gives no memory figure for {', '.join(unmeasured)}. "
+            "Going on, though a job that holds no lease may be using it."
+        )

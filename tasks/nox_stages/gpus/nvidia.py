@@ -1,0 +1,156 @@
+"""NVIDIA, through nvidia-smi."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+from nox_stages.errors import StageError
+from nox_stages.gpus.devices import Device, Link, Links
+from nox_stages.gpus.masks import entries, find_entry, is_index, read_entries
+from nox_stages.gpus.matrix import read_matrix
+from nox_stages.gpus.tool import matching, number, pci_address
+from nox_stages.gpus.vendor import Engine, Variables, Vendor
+
+_CSV = "--format=csv,noheader,nounits"
+# The name comes last, where a comma in it does no harm.
+_QUERY = ("--query-gpu=index,uuid,pci.bus_id,memory.used,memory.total,mig.mode.current,name", _CSV)
+_NO_GPU = ("No devices were found", "couldn't communicate with the NVIDIA driver", "couldn't find libnvidia")
+_PCIE_RANKS = {"SOC": 1, "SYS": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
+
+
+@dataclass(frozen=True)
+class Card:
+    index: str
+    pci_address: str
+    mig_enabled: bool
+    device: Device
+
+
+def read_cards(output: str) -> list[Card]:
+    cards = []
+    for line in output.strip().splitlines():
+        index, uuid, address, used, total, mig, name = (cell.strip() for cell in line.split(",", 6))
+        device = Device(matching(r"GPU-[0-9a-f-]+", uuid), f"GPU {index}", name, number(used), number(total))
+        cards.append(Card(matching(r"\d+", index), pci_address(address), mig == "Enabled", device))
+    if not cards:
+        raise ValueError("no rows")
+    return sorted(cards, key=lambda card: card.pci_address)
+
+
+def read_instances(output: str) -> dict[str, list[Device]]:
+    """Each card's MIG instances, by the card's UUID."""
+    instances: dict[str, list[Device]] = {}
+    card = None
+    for line in filter(str.strip, output.splitlines()):
+        if found := re.fullmatch(r"(GPU \d+): (.+) \(UUID: (\S+)\)", line.strip()):
+            card = found
+            instances[card[3]] = []
+        elif card and (mig := re.fullmatch(r"MIG (\S+) +Device +(\d+): \(UUID: (MIG-\S+)\)", line.strip())):
+            label, name = f"{card[1]} MIG {mig[2]}", f"{card[2]} MIG {mig[1]}"
+            instances[card[3]].append(Device(mig[3], label, name, mig_instance=True))
+        else:
+            raise ValueError(f"unexpected {line!r}")
+    return instances
+
+
+def read_link(cell: str) -> Link:
+    if cell in _PCIE_RANKS:
+        return Link(False, _PCIE_RANKS[cell], cell)
+    return Link(True, int(matching(r"NV\d+", cell)[2:]), cell)
+
+
+def read_processes(output: str) -> list[str]:
+    """The UUID of its GPU, for each process."""
+    return [matching(r"(GPU|MIG)-\S+", line.split(",")[0]) for line in output.strip().splitlines()]
+
+
+class Nvidia(Vendor):
+    name = "NVIDIA"
+    backend = "nccl"
+    program = "nvidia-smi"
+    fabric = "NVLink"
+    masks = ("CUDA_VISIBLE_DEVICES",)
+
+    _cards: list[Card]
+    _offered: dict[Card, list[Device]]
+
+    def find(self) -> list[Device] | None:
+        answer = self.tool.ask(*_QUERY)
+        if answer.mentions(*_NO_GPU):
+            return None
+        self._cards = answer.parse(read_cards)
+        self._offered = {card: [card.device] for card in self._cards}
+        if split := [card for card in self._cards if card.mig_enabled]:
+            self._offered |= self.tool.ask("-L").parse(
+                lambda output: {card: read_instances(output)[card.device.id] for card in split}
+            )
+        mask = self.environ.get("CUDA_VISIBLE_DEVICES")
+        if mask is None:
+            return self._with_processes([one for card in self._cards for one in self._offered[card]])
+        visible = read_entries(mask, self._named_by)
+        self._refuse_unknown_order(mask, visible)
+        return self._with_processes(visible)
+
+    def _named_by(self, entry: str) -> Device | None:
+        if entry.startswith("MIG-"):
+            instances = [one for offered in self._offered.values() for one in offered if one.mig_instance]
+            instance = find_entry(entry, instances, lambda one: one.id)
+            if instance is None and "/" in entry:
+                raise StageError(
+                    f"CUDA_VISIBLE_DEVICES names a GPU instance as {entry}, which nvidia-smi does not list. "
+                    "Use the UUID that `nvidia-smi -L` shows."
+                )
+            return instance
+        card = find_entry(entry, self._cards, lambda one: one.device.id)
+        # Of a card that is split, CUDA shows the first instance.
+        return next(iter(self._offered[card]), None) if card else None
+
+    def _refuse_unknown_order(self, mask: str, visible: Sequence[Device]) -> None:
+        """By default CUDA numbers the fastest card first, and no tool says which that is."""
+        if (
+            any(map(is_index, entries(mask)[: len(visible)]))
+            and len(visible) < len(self._cards)
+            and len({card.device.name for card in self._cards}) > 1
+            and self.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+        ):
+            raise StageError(
+                f"CUDA_VISIBLE_DEVICES={mask} is ambiguous: this machine has GPUs of different models, which "
+                "CUDA and nvidia-smi number differently. Use UUIDs, or set CUDA_DEVICE_ORDER=PCI_BUS_ID."
+            )
+
+    def measure(self, devices: Sequence[Device]) -> list[Device]:
+        def update(output: str) -> list[Device]:
+            now = {card.device.id: card.device for card in read_cards(output)}
+            return [one if one.mig_instance else now[one.id] for one in devices]
+
+        return self._with_processes(self.tool.ask(*_QUERY).parse(update))
+
+    def _with_processes(self, devices: list[Device]) -> list[Device]:
+        """A card that shares the system's memory gives no figure, but still lists its processes."""
+        unmeasured = [one for one in devices if one.percent_used is None and not one.mig_instance]
+        if not unmeasured:
+            return devices
+        users = self.tool.ask("--query-compute-apps=gpu_uuid,pid", _CSV).parse(read_processes)
+        return [replace(one, processes=users.count(one.id)) if one in unmeasured else one for one in devices]
+
+    def links(self, devices: Sequence[Device]) -> Links:
+        wanted = {one.id for one in devices}
+        ids = {card.index: card.device.id for card in self._cards if card.device.id in wanted}
+        if len(ids) < 2:
+            return {}
+        matrix = self.tool.ask("topo", "-m").parse(lambda output: read_matrix(output, read_link, ids))
+        return {(ids[one], ids[other]): matrix[one][other] for one, other in permutations(ids, 2)}
+
+    def host_variables(self, devices: Sequence[Device]) -> Variables:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(one.id for one in devices)}
+
+    def container_variables(self, devices: Sequence[Device]) -> Variables:
+        # UUIDs survive the renumbering. The shell's NVIDIA_VISIBLE_DEVICES would compete with the options.
+        return self.host_variables(devices) | {"NVIDIA_VISIBLE_DEVICES": None}
+
+    def container_options(self, devices: Sequence[Device], engine: Engine) -> list[str]:
+        if engine == "podman":
+            return [f"--device=nvidia.com/gpu={one.id}" for one in devices]
+        # Docker reads the value as CSV, so the quotes belong to it.
+        return ["--gpus", f'"device={",".join(one.id for one in devices)}"']

@@ -1,0 +1,139 @@
+"""Waits until a whole group of devices is free, and takes it in one step."""
+
+import os
+import pwd
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+
+from nox_stages import console
+from nox_stages.errors import StageError
+from nox_stages.gpus import locks
+from nox_stages.gpus.choice import Group, best_group
+from nox_stages.gpus.devices import Device
+from nox_stages.gpus.discovery import Survey
+from nox_stages.gpus.request import Request
+
+assert sys.platform != "win32"  # Type checkers stop here on Windows, which never imports this.
+
+POLL_SECONDS = 2.0
+REMINDER_SECONDS = 30.0
+TURN_SECONDS = 20.0
+
+
+@dataclass
+class Attempt:
+    group: Group | None = None
+    holders: dict[Device, str] = field(default_factory=dict)
+    busy: list[Device] = field(default_factory=list)
+
+    def obstacles(self) -> list[str]:
+        by_holder: dict[str, list[str]] = {}
+        for device, holder in self.holders.items():
+            by_holder.setdefault(holder, []).append(device.label)
+        lines = [f"{', '.join(labels)}: leased by {holder}" for holder, labels in by_holder.items()]
+        for device in self.busy:
+            use = "a process is running on it" if device.processes else device.describe_memory()
+            lines.append(f"{device.label}: {use}")
+        return lines
+
+    def state(self) -> object:
+        """What counts as news. A memory figure that drifts does not."""
+        return {one.id: holder for one, holder in self.holders.items()}, {one.id for one in self.busy}
+
+
+@dataclass(frozen=True)
+class Waiter:
+    request: Request
+    found: Survey
+    size: int
+
+    @contextmanager
+    def hold(
+        self, devices: Sequence[Device], environ: Mapping[str, str]
+    ) -> Iterator[tuple[Group, list[str]]]:
+        """Gives the group, and why others were passed over."""
+        with locks.lease_folder(environ) as folder, ExitStack() as held:
+            with folder.explaining_errors():
+                taken = self._wait(devices, folder, held)
+            yield taken
+
+    def _wait(
+        self, devices: Sequence[Device], folder: locks.Folder, held: ExitStack
+    ) -> tuple[Group, list[str]]:
+        deadline = time.monotonic() + self.request.wait
+        wanted = console.count(self.size, "linked GPU" if self._needs_links else "GPU")
+        shown, shown_at = None, 0.0
+        while True:
+            attempt = self._attempt(devices, folder, held)
+            if attempt.group:
+                return attempt.group, attempt.obstacles()
+            now = time.monotonic()
+            if now >= deadline:
+                raise StageError(
+                    f"Gave up waiting for {wanted} after {self.request.wait:g} s. Try later, raise "
+                    f"`device-wait`, or raise `device-max-used` from {self.request.max_memory_used:g}%."
+                    + "".join(f"\n    {line}" for line in attempt.obstacles())
+                )
+            if attempt.state() != shown or now - shown_at >= REMINDER_SECONDS:
+                shown, shown_at = attempt.state(), now
+                console.say(f"Waiting for {wanted}, for at most {deadline - now:.0f} s more:")
+                for line in attempt.obstacles():
+                    console.say(f"  {line}")
+            time.sleep(min(POLL_SECONDS, deadline - now))
+            devices = self.found.source.measure(devices)
+
+    @property
+    def _needs_links(self) -> bool:
+        return self.request.require_links and self.size > 1
+
+    def _attempt(self, devices: Sequence[Device], folder: locks.Folder, held: ExitStack) -> Attempt:
+        """Takes a whole group or nothing, so that no job sits on half of what another needs."""
+        attempt = Attempt()
+        with _turn(folder), ExitStack() as looked_at:
+            free: dict[Device, list[locks.Lock]] = {}
+            closers: dict[Device, ExitStack] = {}
+            for device in devices:
+                closers[device] = looked_at.enter_context(ExitStack())
+                files = [closers[device].enter_context(closing(folder.open(k))) for k in device.lease_keys]
+                if refused := next((lock for lock in files if not lock.try_take()), None):
+                    attempt.holders[device] = refused.holder()
+                elif device.processes or (device.percent_used or 0) > self.request.max_memory_used:
+                    attempt.busy.append(device)
+                else:
+                    free[device] = files
+            group = best_group(list(free), self.size, self.found.links)
+            if group and (group.linked or not self._needs_links):
+                attempt.group = group
+                note = f"{self.request.holder} ({_this_process()}, since {time.strftime('%H:%M:%S')})"
+                for device in group.devices:
+                    held.enter_context(closers[device].pop_all())
+                    for lock in free[device]:
+                        lock.sign(note)
+        return attempt
+
+
+@contextmanager
+def _turn(folder: locks.Folder) -> Iterator[None]:
+    """One job chooses at a time: looking at a lock takes it for a moment, which would mislead another."""
+    deadline = time.monotonic() + TURN_SECONDS
+    with closing(folder.open("choosing")) as lock:
+        while not lock.try_take():
+            if time.monotonic() >= deadline:
+                raise StageError(
+                    f"Another job ({lock.holder()}) has been choosing GPUs for {TURN_SECONDS:g} s. "
+                    "If it is suspended, resume or end it."
+                )
+            time.sleep(0.02)
+        lock.sign(_this_process())
+        yield
+
+
+def _this_process() -> str:
+    try:
+        user = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        user = str(os.geteuid())
+    return f"user {user}, pid {os.getpid()}"
