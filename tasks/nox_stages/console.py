@@ -1,9 +1,13 @@
 """Everything that the sessions print."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TextIO
 
 _STYLES = {"note": "36", "good": "32", "warn": "33", "bad": "31;1"}
@@ -61,6 +65,16 @@ def warn(text: str) -> None:
     say(text, "warn")
 
 
+def is_live() -> bool:
+    """Whether a line can be redrawn."""
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def printable(text: str) -> str:
+    """Text from elsewhere, with nothing in it that a terminal would obey."""
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+
+
 def on_github() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
@@ -76,6 +90,64 @@ def group(title: str) -> Iterator[None]:
         yield
     finally:
         show("::endgroup::")
+
+
+def annotate(message: str, *, title: str, file: Path | None = None, line: int = 0) -> None:
+    """Have GitHub show an error at a place in the source."""
+
+    def escaped(text: str, characters: str = "%\r\n") -> str:
+        return "".join(f"%{ord(one):02X}" if one in characters else one for one in text)
+
+    fields = {"title": title}
+    if file and os.path.isfile(file):
+        in_repository = os.path.relpath(file, os.environ.get("GITHUB_WORKSPACE", "."))
+        fields = {"file": Path(in_repository).as_posix(), "line": str(line or 1), **fields}
+    properties = ",".join(name + "=" + escaped(value, "%\r\n:,") for name, value in fields.items())
+    show(f"::error {properties}::{escaped(message)}")
+
+
+@contextmanager
+def working(title: str) -> Iterator[Callable[[bytes], None]]:
+    """Show that a long wait goes on: a moving line on a terminal, a plain one now and then elsewhere.
+
+    Gives a function that takes the work's output, whose last line is shown too.
+    """
+    say(title)
+    started, finished, latest = time.monotonic(), threading.Event(), [""]
+    live = is_live()
+
+    def note(data: bytes) -> None:
+        lines = plain(data.decode(errors="replace")).strip().splitlines()
+        latest[:] = lines[-1:] or latest
+
+    def tick() -> None:
+        while not finished.wait(0.25 if live else 30):
+            text = f"{time.monotonic() - started:.0f} s  {latest[0].strip()}"
+            if live:
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                _write(sys.stderr, f"\r\x1b[K  {text[: width - 3]}".encode(errors="replace"))
+            else:
+                say(f"still {title}: {text}")
+        if live:
+            _write(sys.stderr, b"\r\x1b[K")
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield note
+    finally:
+        finished.set()
+        ticker.join(5)
+
+
+def can_show(text: str) -> bool:
+    encoding = sys.stdout.encoding or "ascii"
+    return text.encode(encoding, "replace").decode(encoding) == text
+
+
+def plain(text: str) -> str:
+    """Text without a terminal's escape sequences."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
 
 
 def count(number: int, noun: str) -> str:

@@ -46,9 +46,8 @@ class Grant:
         return self.source.container_options(self.devices, engine)
 
 
-@contextmanager
-def lease(request: Request, environ: Mapping[str, str]) -> Iterator[Grant]:
-    """Hold the best-linked idle devices within the inherited mask, waiting for them if need be."""
+def check(request: Request, environ: Mapping[str, str]) -> tuple[Survey, int]:
+    """Refuse a request that no waiting would satisfy. Returns the machine's GPUs, and how many it takes."""
     found = survey(environ)
     if found is None:
         raise Unavailable(
@@ -56,22 +55,31 @@ def lease(request: Request, environ: Mapping[str, str]) -> Iterator[Grant]:
             "Check the driver, or run it on a machine with GPUs."
         )
     size = max(len(found.devices), 1) if request.count == "all" else request.count
-    candidates = _candidates(found, size)
-    best = best_group(candidates, size, found.links)
-    linked_exists = best is not None and best.linked
-    if request.require_links and not linked_exists:
+    if not _has_linked_group(found, size) and request.require_links:
         raise StageError(
             f"`require-links` is set, but no {size} of these GPUs are joined by {found.source.fabric}. "
             "Check the fabric, or drop `require-links`."
             + "".join(f"\n    {line}" for line in found.describe())
         )
+    return found, size
+
+
+def _has_linked_group(found: Survey, size: int) -> bool:
+    best = best_group(_candidates(found, size), size, found.links)
+    return best is not None and best.linked
+
+
+@contextmanager
+def lease(request: Request, environ: Mapping[str, str]) -> Iterator[Grant]:
+    """Hold the best-linked idle devices within the inherited mask, waiting for them if need be."""
+    found, size = check(request, environ)
     if sys.platform == "win32":
         raise StageError("Leasing GPUs needs Linux. On Windows, run the stage without `devices`.")
     else:
         from nox_stages.gpus.waiting import Waiter
 
-        with Waiter(request, found, size).hold(candidates, environ) as (group, passed_over):
-            _announce(found, group, passed_over, linked_exists)
+        with Waiter(request, found, size).hold(_candidates(found, size), environ) as (group, passed_over):
+            _announce(found, group, passed_over, _has_linked_group(found, size))
             yield Grant(group.devices, found.source)
 
 

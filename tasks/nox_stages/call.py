@@ -1,0 +1,25 @@
+"""What a session is called with, in our own terms rather than Nox's."""
+
+from pathlib import Path
+
+import msgspec
+
+from nox_stages.options import Options
+from nox_stages.project.project import Project
+
+
+class Policy(msgspec.Struct, frozen=True):
+    """What Nox's flags ask of environments."""
+
+    trust: bool = False  # -R
+    rebuild: bool = False  # --reuse-venv=never
+    no_venv: bool = False
+    may_download: bool = True
+
+
+class Call(msgspec.Struct, frozen=True):
+    project: Project
+    options: Options
+    policy: Policy
+    invoked_from: Path
+    install_only: bool = False

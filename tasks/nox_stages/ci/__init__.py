@@ -1,0 +1,1 @@
+"""The generated GitHub workflow, and the gate at its end."""

@@ -1,0 +1,132 @@
+"""`doctor`: what this machine has, and whether each stage can run on it. It installs nothing."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+
+from nox_stages import console, gpus, machine
+from nox_stages.call import Call
+from nox_stages.errors import Skipped, StageError
+from nox_stages.install import interpreters
+from nox_stages.places.place import Place
+from nox_stages.plan.matrix import cells, session_name
+from nox_stages.plan.selection import stages_with_tests
+from nox_stages.run.readiness import obstacles
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            env=interpreters.with_pyenv(os.environ),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=60,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return (done.stdout or done.stderr).strip()
+
+
+def _versions(*programs: str) -> list[str]:
+    found = []
+    for program in filter(shutil.which, programs):
+        lines = [line.strip() for line in _output(program, "--version").splitlines()]
+        telling = [line for line in lines if any(map(str.isdigit, line))]
+        found.append(
+            f"{program}: {next((line for line in telling if 'release' in line), telling[0] if telling else 'present')}"
+        )
+    return found
+
+
+def _pythons(uv: str) -> list[str]:
+    try:
+        listed = json.loads(_output(uv, "python", "list", "--only-installed", "--output-format=json"))
+    except ValueError:
+        listed = []
+    versions = dict.fromkeys(one["version"] for one in listed)
+    return [f"Nox runs on {platform.python_version()} ({sys.executable})", f"found: {', '.join(versions)}"]
+
+
+def _engines() -> Iterator[str]:
+    from nox_stages.places.engine import find_engine
+    from nox_stages.settings.model import Container
+
+    for name in ("docker", "podman"):
+        for version in _versions(name):
+            try:
+                find_engine(Container(engine=name))
+            except StageError:
+                yield f"{version}, but its engine does not answer"
+            else:
+                yield version
+
+
+def _gpus() -> list[str]:
+    found = gpus.survey(os.environ)
+    return found.describe() if found else []
+
+
+def _free(path: "str | os.PathLike[str]") -> list[str]:
+    if not os.path.exists(path):
+        return []
+    usage = shutil.disk_usage(path)
+    return [f"{usage.free / machine.GIGABYTE:.1f} GB free of {usage.total / machine.GIGABYTE:.1f}"]
+
+
+def _describe_machine(call: Call) -> None:
+    uv, memory = Place(call.project).uv(), machine.available_memory()
+    topics: dict[str, Callable[[], list[str]]] = {
+        "system": lambda: [f"{platform.platform()}, {console.count(os.cpu_count() or 1, 'core')}"],
+        "Pythons": lambda: _pythons(uv),
+        "uv": lambda: [_output(uv, "--version")],
+        "compilers": lambda: _versions("cc", "c++", "cl", "nvcc", "hipcc", "icpx", "rustc", "cmake"),
+        "engine": lambda: list(_engines()),
+        "launchers": lambda: [
+            *_versions("mpirun", "srun"),
+            "local: built in; torchrun, and mpirun too, may come with a stage's environment",
+        ],
+        "GPUs": _gpus,
+        "disk": lambda: _free(call.project.root),
+        "memory": lambda: [f"{memory / machine.GIGABYTE:.1f} GB available"] if memory else [],
+        "/dev/shm": lambda: _free("/dev/shm"),
+    }
+    for topic, look in topics.items():
+        try:
+            lines = look()
+        except StageError as error:
+            lines = str(error).splitlines()
+        for number, line in enumerate(lines or ["none found"]):
+            console.show(f"{topic if number == 0 else '':10} {line}")
+
+
+def doctor(call: Call) -> None:
+    _describe_machine(call)
+    stages, unready = call.project.settings.stages, []
+    console.show("")
+    named = [word for word in call.options.words if word in stages]
+    for cell in (
+        cell for name in named or stages_with_tests(call.project) for cell in cells(name, stages[name])
+    ):
+        name = session_name(cell, stages[cell.stage])
+        try:
+            missing, notes = obstacles(call, cell)
+        except Skipped as skip:
+            console.show(f"{name}: {console.paint('skipped', 'warn')}: {skip}")
+            continue
+        verdict = console.paint("not ready", "bad") if missing else console.paint("ready", "good")
+        console.show(
+            "\n".join(
+                [f"{name}: {verdict}", *(f"  - {' '.join(line.split())}" for line in (*missing, *notes))]
+            )
+        )
+        unready += [name] * bool(missing)
+    if unready:
+        raise StageError(f"this machine cannot run {console.some(unready, 6)}; what is missing stands above")

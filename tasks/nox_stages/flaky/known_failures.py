@@ -1,0 +1,150 @@
+"""Which known failures apply to a run, and what the run showed of them."""
+
+import datetime
+import os
+import re
+from functools import cached_property
+from itertools import accumulate
+
+from nox_stages.errors import StageError, nearest
+from nox_stages.flaky import lists
+from nox_stages.flaky.lists import Found
+from nox_stages.plan import selection
+from nox_stages.plan.plan import Plan
+from nox_stages.project.project import Project
+from nox_stages.run.record import Listed, State, TestResult
+from nox_stages.settings.model import listed
+from nox_stages_agent.job import BAD, Known
+from nox_stages_agent.known import Matcher
+
+
+def remark_on(entry: Listed) -> str | None:
+    remarks = {
+        "passing": "now passes. Remove the entry",
+        "unmatched": "matches no test. Correct or remove the entry",
+        "expired": f"expired on {entry.until}, and mutes nothing. Renew or remove the entry",
+    }
+    return (
+        f"known failure {entry.test} ({entry.where}) {remarks[entry.state]}"
+        if entry.state in remarks
+        else None
+    )
+
+
+def names_device(wanted: str, name: str) -> bool:
+    """Whole words only, so that A10 is not A100. DGX_H100 names a machine of H100s."""
+    words = re.findall(r"[a-z0-9]+", name.lower())
+    runs = {joined for start in range(len(words)) for joined in accumulate(words[start:])}
+    asked = [word for word in re.findall(r"[a-z0-9]+", wanted.lower()) if word not in ("dgx", "hgx")]
+    return bool(asked) and all(word in runs for word in asked)
+
+
+def _as_known(found: Found) -> Known:
+    entry = found.entry
+    return Known(entry.test, found.style, entry.match, entry.skip, f"{entry.reason} {entry.link}".strip())
+
+
+class KnownFailures:
+    def __init__(self, project: Project, plan: Plan) -> None:
+        self._project, self._plan = project, plan
+        self._all = [
+            found for path in listed(plan.stage.known_failures) for found in lists.read(project.root / path)
+        ]
+        stages = project.settings.stages
+        for found in self._all:
+            for name in listed(found.entry.stage):
+                if name not in stages:
+                    raise StageError(
+                        f'{found.where}: there is no stage "{name}". Did you mean "{nearest(name, stages)}"? The stages are {", ".join(stages)}.'
+                    )
+
+    def for_plan(self, plan: Plan) -> "KnownFailures":
+        """Scopes are judged once the run has its devices, and so its backend."""
+        self._plan = plan
+        return self
+
+    @cached_property
+    def _device_names(self) -> list[str]:
+        if self._plan.request.devices:
+            return list(self._plan.request.devices.names)
+        from nox_stages import gpus
+
+        found = gpus.survey(self._plan.request.shell)
+        return [device.name for device in found.devices] if found else []
+
+    @cached_property
+    def _in_scope(self) -> list[Found]:
+        plan = self._plan
+
+        def applies(entry: lists.Entry) -> bool:
+            scopes = (
+                (entry.stage, plan.name),
+                (entry.label, plan.request.options.label),
+                (entry.backend, plan.backend),
+            )
+            if any(scope and ours not in listed(scope) for scope, ours in scopes):
+                return False
+            return not entry.device or any(
+                names_device(one, name) for one in listed(entry.device) for name in self._device_names
+            )
+
+        return [found for found in self._all if applies(found.entry)]
+
+    @cached_property
+    def _in_force(self) -> list[Found]:
+        return [found for found in self._in_scope if not _has_expired(found)]
+
+    def for_agent(self) -> list[Known]:
+        return list(map(_as_known, self._in_force))
+
+    def labels(self) -> list[str]:
+        return [f"{_as_known(found).reason} ({found.where})" for found in self._in_force]
+
+    def review(self, tests: tuple[TestResult, ...], collected: list[str] | None) -> tuple[Listed, ...]:
+        """`collected` is every test of the stage, or None after a run that did not look at them all."""
+        if not self._in_scope:
+            return ()
+        matcher = Matcher(list(map(_as_known, self._in_scope)))
+        matched = {number for test in collected or () for number in matcher.covering(test)}
+        outcomes: dict[int, set[str]] = {}
+        for test in tests:
+            for number in matcher.covering(test.id):
+                outcomes.setdefault(number, set()).add(test.outcome)
+        return tuple(
+            self._reviewed(
+                found, outcomes.get(number, set()), None if collected is None else number in matched
+            )
+            for number, found in enumerate(self._in_scope)
+        )
+
+    def _reviewed(self, found: Found, outcomes: set[str], matched: bool | None) -> Listed:
+        def as_listed(state: State) -> Listed:
+            return Listed(
+                where=found.where, test=found.entry.test, state=state, until=str(found.entry.until or "")
+            )
+
+        if _has_expired(found):
+            return as_listed("expired")
+        if outcomes & {"known-failure", "flaky", *BAD}:
+            return as_listed("failing")
+        if outcomes & {"passed", "xpassed"} and "not-run" not in outcomes:
+            return as_listed("passing")
+        if outcomes or matched is not False:
+            return as_listed("skipped" if outcomes == {"skipped"} else "untried")
+        return as_listed("elsewhere" if self._may_be_another_stages(found) else "unmatched")
+
+    def _may_be_another_stages(self, found: Found) -> bool:
+        if listed(found.entry.stage) == (self._plan.name,):
+            return False
+        path = found.entry.test.partition("::")[0]
+        others = set(selection.stages_with_tests(self._project)) - {self._plan.name}
+        if "*" in path or any(
+            self._project.settings.stages[name].source or self._project.settings.stages[name].command
+            for name in others
+        ):
+            return bool(others)
+        return os.path.exists(path) and bool(others & set(selection.holders(self._project, path)))
+
+
+def _has_expired(found: Found) -> bool:
+    return found.entry.until is not None and found.entry.until < datetime.date.today()

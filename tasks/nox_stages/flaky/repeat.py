@@ -1,0 +1,196 @@
+"""`flaky`: repeats tests in their own stage's conditions, and says what the count proves."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nox_stages import console, files, locks
+from nox_stages.call import Call
+from nox_stages.errors import StageError
+from nox_stages.flaky import rates
+from nox_stages.flaky.known_failures import KnownFailures
+from nox_stages.plan import selection
+from nox_stages.plan.matrix import cells
+from nox_stages.plan.plan import make_plan
+from nox_stages.run import record, station, store
+from nox_stages.run.attendance import Attendance
+from nox_stages.run.record import Run
+from nox_stages.run.stage import blank_record, plan_here, refuse_other_platforms
+from nox_stages.settings.rules import missing
+from nox_stages_agent.job import BAD
+
+_USUAL_TRIES = 30
+_THE_STAGE = "(outside any test)"
+_USAGE = "nox -s flaky -- tests/test_x.py::test_y --stage-repeat 50"
+
+
+class Counts:
+    def __init__(self) -> None:
+        self.tries: dict[str, int] = {}
+        self.failures: dict[str, dict[str, list[int]]] = {}  # by test and message, the seeds
+        self._examples: dict[str, str] = {}
+        self._runs = 0
+
+    def add(self, run: Run) -> None:
+        self._runs += 1
+        for test in run.tests:
+            self.tries[test.id] = self.tries.get(test.id, 0) + (test.outcome not in ("skipped", "not-run"))
+            if test.outcome in (*BAD, "flaky"):
+                self._fail(test.id, f"{test.outcome}: {test.message}", run)
+        if run.problems:
+            self._fail(_THE_STAGE, run.problems[0].message, run)
+        if _THE_STAGE in self.failures:
+            self.tries[_THE_STAGE] = self._runs
+
+    def _fail(self, test: str, message: str, run: Run) -> None:
+        # A numerical test misses its tolerance by another amount each time, and it is one fault.
+        first_line = message.partition("\n")[0][:300]
+        example = self._examples.setdefault(
+            re.sub(r"0x[0-9a-f]+|-?\d+\.\d+(e[-+]?\d+)?", "#", first_line), first_line
+        )
+        self.failures.setdefault(test, {}).setdefault(example, []).append(run.inputs.seed)
+
+    def failed(self, test: str) -> int:
+        return sum(map(len, self.failures.get(test, {}).values()))
+
+    def lines(self) -> Iterator[str]:
+        for test, tries in self.tries.items():
+            yield f"{test}: {rates.describe(self.failed(test), tries) if tries else 'never ran, which proves nothing'}"
+            for message, seeds in sorted(
+                self.failures.get(test, {}).items(), key=lambda group: -len(group[1])
+            ):
+                yield f"    {len(seeds)} x {message}"
+                yield f"        seeds: {', '.join(map(str, seeds))}"
+
+
+@contextmanager
+def _progress(title: str, total: int) -> Iterator[Callable[[int, int], None]]:
+    if not console.is_live():
+        step = max(1, total // 10)
+        yield (
+            lambda done, failed: (
+                console.say(f"{title}: {done} of {total} done, {failed} failed") if done % step == 0 else None
+            )
+        )
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    with Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done, failed: bar.update(task, completed=done, description=f"{title}: {failed} failed")
+
+
+def _repeat_in(
+    call: Call, name: str, words: list[str], tries: int, counts: Counts, *, may_be_empty: bool
+) -> None:
+    """The stage's retries and known failures are off, as both would hide what is to be counted."""
+    settings = call.project.settings
+    raw = replace(settings.stages[name], retries=0, known_failures=(), min_tests=None)
+    project = replace(call.project, settings=replace(settings, stages=settings.stages | {name: raw}))
+    plan = plan_here(
+        replace(call, project=project, options=replace(call.options, words=tuple(words))), cells(name, raw)[0]
+    )
+    refuse_other_platforms(plan)
+    home = files.own_folder(project.results) / "flaky" / name
+    with (
+        locks.exclusive(
+            project.workshop / f"locks/flaky-{name}.lock",
+            f"another Nox that is repeating tests of {name}",
+            raw.timeout,
+        ),
+        station.ready(project, plan, call.policy) as ready,
+        _progress(name, tries) as show,
+    ):
+        files.remove(home)
+        blank, failed = replace(blank_record(project, ready.plan), measures=False), 0
+        for number in range(tries):
+            seeded = make_plan(project, replace(ready.plan.request, seed=plan.request.seed + number))
+            folder = home / f"seed-{seeded.request.seed}"
+            attendance = Attendance(
+                replace(ready, plan=seeded),
+                folder,
+                replace(blank, inputs=replace(blank.inputs, seed=seeded.request.seed)),
+                KnownFailures(project, seeded),
+                quiet=True,
+            )
+            attendance.attend()
+            run = attendance.run
+            if number == 0 and not run.tests:
+                if may_be_empty:
+                    return
+                _show_logs(folder)
+                raise StageError(f"there is nothing to repeat: {run.reason}")
+            counts.add(run)
+            if run.status == "passed" or not (record.executed(run.tests) or run.problems):
+                files.remove(folder)
+            else:
+                failed += 1
+            show(number + 1, failed)
+
+
+def _show_logs(folder: Path) -> None:
+    for log in sorted((folder / store.LOGS).glob("*.log"))[:2]:
+        console.relay(log.read_bytes()[-4000:])
+
+
+def _sort_words(call: Call) -> tuple[dict[str, list[str]], list[str]]:
+    """The named tests by stage, and the words that are for pytest. A stage's name stands for all of it."""
+    stages = call.project.settings.stages
+    named = [word for word in call.options.words if word in stages and not os.path.exists(word)]
+    by_stage: dict[str, list[str]] = {name: [] for name in named}
+    rest: list[str] = []
+    for word in call.options.words:
+        path = word.partition("::")[0]
+        is_value = bool(rest) and rest[-1] in ("-k", "-m", "-c", "-p", "-o", "--deselect", "--ignore")
+        if word in named:
+            continue
+        if (
+            word.startswith("-")
+            or is_value
+            or not ("::" in word or path.endswith(".py") or os.path.isdir(path))
+        ):
+            rest.append(word)
+            continue
+        if not named and (fault := missing(call.project.root, path)):
+            raise StageError(fault)
+        holders = named or selection.holders(call.project, word)
+        if not holders:
+            raise StageError(f"no stage holds {word}. See the stages' `tests`, and pytest's `testpaths`.")
+        # A file that several stages run alike goes to the first; markers and folders may split it.
+        is_split = os.path.isdir(path) or any(stages[name].marker for name in holders)
+        for name in holders if is_split or named else holders[:1]:
+            by_stage.setdefault(name, []).append(word)
+    return by_stage, rest
+
+
+def repeat(call: Call) -> None:
+    options = call.options
+    if options.repeat and options.below:
+        raise StageError("--stage-below chooses the number of repeats, so leave out it or --stage-repeat")
+    tries = rates.tries_to_prove(options.below) if options.below else options.repeat or _USUAL_TRIES
+    by_stage, rest = _sort_words(call)
+    if not by_stage:
+        raise StageError(f"name the tests to repeat, as in `{_USAGE}`")
+    counts = Counts()
+    try:
+        for name, tests in by_stage.items():
+            console.say(
+                f"repeating {console.some(tests) or 'the stage'} {console.count(tries, 'time')}, as {name} runs it"
+            )
+            _repeat_in(call, name, [*tests, *rest], tries, counts, may_be_empty=len(by_stage) > 1)
+    finally:  # what was counted before Ctrl-C still holds
+        console.show("\n".join(counts.lines()))
+    if counts.failures:
+        logs = files.shown(call.project.results / "flaky")
+        raise StageError(
+            f"{console.count(len(counts.failures), 'test')} failed at least once. The logs are in {logs}, and `--stage-seed` repeats a seed."
+        )
+    if not any(counts.tries.values()):
+        raise StageError("no test was executed, so nothing was measured. Check the names, and why they skip.")

@@ -1,0 +1,1 @@
+"""Builds environments with uv, and knows when one is still good."""

@@ -1,0 +1,61 @@
+"""Finds the Python that the settings name."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from nox_stages.errors import StageError
+from nox_stages.places.place import Place
+from nox_stages.places.supervisor import run_tool
+
+
+def with_pyenv(env: Mapping[str, str]) -> dict[str, str]:
+    """pyenv's shims refuse every version that is not selected, so look at the versions themselves."""
+    root = Path(env.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    versions = [str(folder) for folder in sorted(root.glob("versions/*/bin"), reverse=True)]
+    return {**env, "PATH": os.pathsep.join([env["PATH"], *versions])} if "PATH" in env else dict(env)
+
+
+def find(place: Place, wanted: str, env: Mapping[str, str], *, may_download: bool, timeout: float) -> str:
+    def look() -> str | None:
+        found = run_tool(
+            place, [place.uv(), "python", "find", "--no-project", "--", wanted], with_pyenv(env), 300
+        )
+        return found.stdout.strip() if found.ok else None
+
+    if os.sep in wanted and place.image is None and (path := shutil.which(os.path.abspath(wanted))):
+        return path
+    python = look()
+    if (
+        python is None
+        and may_download
+        and place.image is None
+        and env.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0")
+    ):
+        run_tool(place, [place.uv(), "python", "install", "--no-bin", "--", wanted], env, timeout)
+        python = look()
+    if python is None:
+        where = "in the container" if place.image else "on this machine"
+        step = "Choose another image" if place.image else f"Install it (`uv python install {wanted}`)"
+        raise StageError(
+            f"Python {wanted} was not found {where}. {step}, or change `python` in the settings."
+        )
+    return python
+
+
+def tag(wanted: str | None, *, own: str | None) -> str:
+    """The Python's part of a run id. `own` is an interpreter that is used as it is."""
+    if wanted:
+        return wanted
+    if own is None or os.path.realpath(own) == os.path.realpath(sys.executable):
+        return "{}.{}".format(*sys.version_info)
+    try:
+        code = "import sys; print('%d.%d' % sys.version_info[:2])"
+        return subprocess.run(
+            [own, "-I", "-S", "-c", code], capture_output=True, text=True, timeout=60, check=True
+        ).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return "3"  # the run fails on it in a moment

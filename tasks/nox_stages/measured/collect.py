@@ -1,0 +1,99 @@
+"""Accounts for the data of every process of a run, and merges it into the run's coverage.db."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from nox_stages import files
+from nox_stages.measured import scope
+from nox_stages.measured.names import Names
+from nox_stages.measured.sources import Snapshot
+from nox_stages.measured.union import Damaged, Union
+from nox_stages.run import store
+from nox_stages.run.record import Measured
+from nox_stages.run.station import Station
+from nox_stages_agent import roster
+
+_MOST_GAPS = 200
+
+
+def entries(work: Path) -> list[str]:
+    return [entry for launch in sorted(work.glob("launch-*")) for entry in roster.entries(str(launch))]
+
+
+def _take(entry: str, union: Union) -> str | None:
+    """Add a process's data. Returns why it is not all there, if it is not."""
+    if os.path.exists(entry + roster.DATA):
+        try:
+            union.add(Path(entry + roster.DATA))
+        except Damaged as error:
+            return f"left damaged data ({error})"
+        if os.path.exists(entry + roster.DONE):
+            return None
+        return "ended suddenly; what it ran after its last save is missing"
+    return "ended without saving"
+
+
+def collect(
+    station: Station, work: Path, folder: Path, snapshot: Snapshot, runners: dict[str, tuple[str, bool]]
+) -> Measured:
+    """`runners` are the pytest processes by entry: each one's name, and whether it must have saved."""
+    plan, redactor = station.plan, station.plan.redactor()
+    everything, lost, gaps = Union(), [], Counter[str]()
+    unseen = dict(runners)
+    for entry in entries(work):
+        name, must_save = unseen.pop(os.path.basename(entry), (None, False))
+        loss = _take(entry, everything)
+        trouble = Path(entry + roster.TROUBLE)
+        troubles = (
+            list(dict.fromkeys(trouble.read_text(encoding="utf-8").splitlines())) if trouble.exists() else []
+        )
+        if loss or troubles:
+            card = roster.read_card(entry)
+            who = (
+                name
+                or f"`{redactor.text(card.command)[:120]}`"
+                + f", started by {redactor.test_id(card.test)}," * bool(card.test)
+            )
+            what = f"{who} {redactor.text(troubles[-1] if troubles else loss or '')}".encode(
+                errors="backslashreplace"
+            ).decode()
+            if loss and must_save:
+                lost.append(what)
+            else:
+                gaps[what] += 1
+    lost += [f"{name}, whose files are gone" for name, must_save in unseen.values() if must_save]
+
+    names = Names(station, list(everything.files), work, snapshot)
+    union = Union()
+    union.absorb(everything, names.of.get)
+    union.write(folder / store.DATA)
+    names.carry_to(folder / store.SOURCES)
+    listed = [what + f" ({times} times)" * (times > 1) for what, times in gaps.most_common(_MOST_GAPS)]
+    return Measured(
+        digest=files.file_digest(folder / store.DATA),
+        branch=union.has_branches,
+        sources={name: digest for name, digest in sorted(names.digests.items()) if digest},
+        carried=tuple(sorted(name for name in names.carried if names.digests[name])),
+        executed=union.has_executed,
+        lost=tuple(lost),
+        gaps=(*listed, *[f"and {len(gaps) - len(listed)} more processes"] * (len(gaps) > len(listed))),
+        config_file=scope.config_file(plan),
+        fail_under=plan.cov.fail_under,
+    )
+
+
+def nothing_measured(station: Station) -> str:
+    from nox_stages.measured.config import CoverageConfig
+
+    config, measure = CoverageConfig(scope.config_file(station.plan)), scope.measure(station)
+    assert measure
+    theirs = [
+        name
+        for key in ("source", "source_pkgs", "source_dirs", "include")
+        for name in config[f"run:{key}"] or ()
+    ]
+    source = ", ".join(
+        files.shown(Path(name)) for name in measure.source or theirs or measure.fallback_source
+    )
+    return f'coverage measured no file: the tests ran nothing of {source}. Name the code under test in `report.source`, or set coverage = "off" for this stage'

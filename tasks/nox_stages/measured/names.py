@@ -1,0 +1,111 @@
+"""Gives each measured file the name that it has in any checkout, so that a run folder stands alone."""
+
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from nox_stages import files
+from nox_stages.measured import scope
+from nox_stages.measured.config import CoverageConfig
+from nox_stages.measured.sources import Snapshot, text_digest
+from nox_stages.places.supervisor import run_tool
+from nox_stages.project import tree
+from nox_stages.run.station import Station
+
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](.*)")
+_FETCH = "import shutil, sys\nfor n, path in enumerate(open(sys.argv[1] + '/list', encoding='utf-8').read().split('\\0')):\n try: shutil.copyfile(path, f'{sys.argv[1]}/{n}')\n except OSError: pass"
+
+
+class Names:
+    def __init__(self, station: Station, measured: list[str], work: Path, snapshot: Snapshot) -> None:
+        self._station, self._root = station, station.place.project.root
+        config = CoverageConfig(scope.config_file(station.plan))
+        self._alias, self._omits = config.aliases(), config.omits()
+        self._twins = {copy: original for copy, original in scope.twins(station).items() if original}
+        self._texts = self._readable(measured, work)
+        self.of: dict[str, str] = {}
+        self.carried: dict[str, Path] = {}
+        for path in measured:
+            self._name(path)
+        self.digests = {
+            name: text_digest(self.carried[name]) if name in self.carried else snapshot.digest(name)
+            for name in self.of.values()
+        }
+        generated = [
+            name
+            for name in self.digests
+            if name not in self.carried and not snapshot.has(name) and not name.startswith("../")
+        ]
+        self.carried |= {
+            name: self._root / name for name in (tree.ignored(self._root, generated) if generated else ())
+        }
+        # Tests make, run and delete files of their own.
+        self.of = {path: name for path, name in self.of.items() if self.digests[name]}
+
+    def _readable(self, measured: list[str], work: Path) -> dict[str, Path]:
+        """Where the host can read each file. Those of an image's own packages are copied out first."""
+        place = self._station.place
+        found = {path: place.outside(path) for path in measured}
+        if hidden := [
+            path for path, outside in found.items() if outside is None and _INSTALLED.fullmatch(path)
+        ]:
+            files.write_whole(work / "fetched/list", "\0".join(hidden))
+            run_tool(
+                place, [place.own_python(), "-I", "-S", "-c", _FETCH, place.inside(work / "fetched")], {}, 600
+            )
+            found |= {path: work / "fetched" / str(number) for number, path in enumerate(hidden)}
+        return {path: text for path, text in found.items() if text}
+
+    def _original(self, path: str) -> Path | None:
+        """The checkout's file that an installed one is a copy of."""
+        for copy, original in self._twins.items():
+            if path == copy or path.startswith((copy + "/", copy + os.sep)):
+                return original / path[len(copy) + 1 :]
+        aliased = Path(self._alias(str(self._station.place.outside(path) or path)))
+        return aliased if self._is_ours(aliased) else None
+
+    def _is_ours(self, path: Path) -> bool:
+        project = self._station.place.project
+        elsewhere = path.is_relative_to(project.nox_folder) or path.is_relative_to(project.results)
+        return (
+            path.is_relative_to(self._root)
+            and not elsewhere
+            and not _INSTALLED.fullmatch(str(path.relative_to(self._root.parent)))
+        )
+
+    def _name(self, path: str) -> None:
+        text, original = self._texts.get(path), self._original(path)
+        if original and self._omits(str(original)):
+            return
+        if original and (
+            text is None or text == original or text_digest(text) in (None, text_digest(original))
+        ):
+            self.of[path] = original.relative_to(self._root).as_posix()
+        elif text and (installed := _INSTALLED.fullmatch(path)):
+            # A file that the build made keeps its place in the package; one that it changed is another file.
+            is_made = original is not None and not original.exists()
+            name = (
+                original.relative_to(self._root).as_posix()
+                if original and is_made
+                else "site-packages/" + installed[1].replace("\\", "/")
+            )
+            self.of[path], self.carried[name] = name, text
+        elif text and self._is_a_neighbour(text):
+            self.of[path] = Path(os.path.relpath(text, self._root)).as_posix()
+
+    def _is_a_neighbour(self, path: Path) -> bool:
+        """Source beside the project, as in a monorepo, rather than a test's temporary file."""
+        shared = Path(os.path.commonpath([path, self._root])) if path.anchor == self._root.anchor else None
+        is_scratch = path.is_relative_to(self._root) or any(
+            re.fullmatch(r"pytest-of-.*|tmp\w{8}", part)
+            for part in path.parts[len(shared.parts) if shared else 0 :]
+        )
+        return shared is not None and not is_scratch and shared != Path(tempfile.gettempdir()).resolve()
+
+    def carry_to(self, folder: Path) -> None:
+        for name, text in self.carried.items():
+            if self.digests[name]:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(text, folder / name)

@@ -1,0 +1,67 @@
+"""What a run measures."""
+
+import os
+from pathlib import Path
+
+from nox_stages.plan.plan import Plan
+from nox_stages.project import layout
+from nox_stages.run.station import Station
+from nox_stages_agent.job import Measure
+
+
+def config_file(plan: Plan) -> str | None:
+    """.coveragerc is pytest-cov's default, and to coverage.py means "look in the usual places"."""
+    return None if plan.cov.config_file == ".coveragerc" else plan.cov.config_file
+
+
+def _packages(station: Station) -> list[Path]:
+    project, installed = station.place.project, station.environment.facts.layout
+    exposed = [
+        folder for path in (installed.folders if installed else ()) if (folder := station.place.outside(path))
+    ]
+    return layout.in_checkout(
+        project, installed, [folder for folder in exposed if folder.is_relative_to(project.root)]
+    )
+
+
+def twins(station: Station) -> dict[str, Path | None]:
+    """Each package and module that was installed as a copy, and its original in the checkout."""
+    installed = station.environment.facts.layout
+    if installed is None or not installed.modules:
+        return {}
+    originals = _packages(station)
+    names = layout.in_environment(installed)
+    found: dict[str, Path | None] = {}
+    for name in names:
+        candidates = [folder / name for path in originals for folder in (*path.parents[:3], path)]
+        if len(names) == len(originals) == 1:  # it may be installed under another name
+            candidates += originals
+        found[os.path.join(installed.home, name)] = next(filter(Path.exists, candidates), None)
+    return found
+
+
+def fallback_source(station: Station) -> list[str]:
+    """What the project installs. coverage.py takes a single module by name."""
+    place = station.place
+    originals = [path.stem if path.is_file() else place.inside(path) for path in _packages(station)]
+    copies = [
+        os.path.basename(copy)[:-3] if copy.endswith(".py") else copy
+        for copy, original in twins(station).items()
+        if original is None
+    ]
+    return [*originals, *copies] or ["."]
+
+
+def measure(station: Station) -> Measure | None:
+    plan, place = station.plan, station.place
+    if plan.stage.coverage == "off":
+        return None
+    branch = plan.stage.coverage == "branch" if plan.stage.coverage else plan.cov.branch or None
+    return Measure(
+        root=place.inside(place.project.root),
+        config_file=config_file(plan),
+        branch=branch,
+        source=list(place.project.settings.report.source) or plan.cov.source,
+        fallback_source=fallback_source(station),
+        twins=[[place.inside(original), copy] for copy, original in twins(station).items() if original],
+    )

@@ -1,0 +1,134 @@
+"""The union of coverage.py data files. It never changes them, and takes branches and lines together."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from nox_stages import files
+
+_KNOWN_SCHEMA = 7
+# An arc as one number, so that SQLite can hand over a whole file's arcs as one text.
+_SHIFT, _OFFSET = 2**32, 2**31
+Key = tuple[str, str]  # a file and a context
+
+
+class Damaged(Exception):
+    pass
+
+
+class Union:
+    def __init__(self) -> None:
+        self._lines: dict[Key, int] = {}  # bit n stands for line n
+        self._arcs: dict[Key, set[str]] = {}
+        self._modes: set[bool] = set()
+        self.files: dict[str, str] = {}  # each with the plugin that traces it, if any
+
+    @property
+    def has_branches(self) -> bool:
+        return self._modes == {True}
+
+    @property
+    def has_executed(self) -> bool:
+        return any(self._lines.values()) or any(self._arcs.values())
+
+    def add(self, path: Path) -> None:
+        """Reads the rows directly, which is several times faster, unless coverage.py has changed its schema."""
+        try:
+            with closing(
+                sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+            ) as database:
+                if (found := database.execute("pragma quick_check").fetchone()[0]) != "ok":
+                    raise Damaged(found)
+                if database.execute("select version from coverage_schema").fetchone() == (_KNOWN_SCHEMA,):
+                    self._add_rows(database)
+                    return
+        except (sqlite3.Error, KeyError, TypeError) as error:
+            raise Damaged(str(error)) from None
+        self._add_through_coverage(path)
+
+    def _add_rows(self, database: sqlite3.Connection) -> None:
+        names = dict(database.execute("select id, path from file"))
+        contexts = dict(database.execute("select id, context from context"))
+        self._modes.update(
+            value == "1" for (value,) in database.execute("select value from meta where key = 'has_arcs'")
+        )
+        self.files = dict.fromkeys(names.values(), "") | self.files
+        self.files |= {
+            names[file]: tracer for file, tracer in database.execute("select file_id, tracer from tracer")
+        }
+        for file, context, bits in database.execute("select file_id, context_id, numbits from line_bits"):
+            key = names[file], contexts[context]
+            self._lines[key] = self._lines.get(key, 0) | int.from_bytes(bits, "little")
+        packed = f"group_concat(fromno * {_SHIFT} + tono + {_OFFSET})"
+        for file, context, arcs in database.execute(
+            f"select file_id, context_id, {packed} from arc group by 1, 2"
+        ):
+            self._arcs.setdefault((names[file], contexts[context]), set()).update(arcs.split(","))
+
+    def _add_through_coverage(self, path: Path) -> None:
+        from coverage import CoverageData, CoverageException
+
+        try:
+            data = CoverageData(path)
+            data.read()
+            self._modes.add(data.has_arcs())
+            for name in data.measured_files():
+                self.files[name] = data.file_tracer(name) or self.files.get(name, "")
+            for context in data.measured_contexts():
+                data.set_query_context(context)
+                for name in data.measured_files():
+                    if data.has_arcs():
+                        arcs = (str(start * _SHIFT + end + _OFFSET) for start, end in data.arcs(name) or ())
+                        self._arcs.setdefault((name, context), set()).update(arcs)
+                    else:
+                        bits = sum(1 << line for line in set(data.lines(name) or ()))
+                        self._lines[name, context] = self._lines.get((name, context), 0) | bits
+        except CoverageException as error:
+            raise Damaged(
+                f"{error}; upgrade coverage beside Nox to the tested environment's version"
+            ) from None
+
+    def absorb(self, other: "Union", rename: Callable[[str], str | None]) -> None:
+        """Add another union under new names, less the files that get none."""
+        names = {old: new for old in other.files if (new := rename(old))}
+        self._modes |= other._modes
+        for old, new in names.items():
+            self.files[new] = other.files[old] or self.files.get(new, "")
+        for (old, context), bits in other._lines.items():
+            if old in names:
+                self._lines[names[old], context] = self._lines.get((names[old], context), 0) | bits
+        for (old, context), arcs in other._arcs.items():
+            if old in names:
+                self._arcs.setdefault((names[old], context), set()).update(arcs)
+
+    def write(self, target: Path) -> None:
+        from coverage import CoverageData, CoverageException
+
+        arcs: dict[str, dict[str, set[tuple[int, int]]]] = {"": {}}
+        lines: dict[str, dict[str, set[int]]] = {"": {}}
+        for (name, context), bits in self._lines.items():
+            numbers = {line for line, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"}
+            lines.setdefault(context, {})[name] = numbers
+        for (name, context), packed in self._arcs.items():
+            pairs = {(int(arc) // _SHIFT, int(arc) % _SHIFT - _OFFSET) for arc in packed}
+            arcs.setdefault(context, {})[name] = pairs
+            lines.setdefault(context, {}).setdefault(name, set()).update(
+                line for pair in pairs for line in pair if line > 0
+            )
+        draft = target.with_name(f"{target.name}.part")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            files.remove(draft)
+            data = CoverageData(draft)
+            for context in arcs if self.has_branches else lines:
+                data.set_context(context)
+                data.add_arcs(arcs[context]) if self.has_branches else data.add_lines(lines[context])
+            data.touch_files(self.files)
+            data.add_file_tracers({name: tracer for name, tracer in self.files.items() if tracer})
+            data.close()
+            draft.replace(target)
+        except CoverageException as error:
+            raise OSError(f"could not write {files.shown(target)}: {error}") from None
+        finally:
+            files.remove(draft)

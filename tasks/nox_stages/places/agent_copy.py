@@ -1,0 +1,32 @@
+"""A copy of the agent in Nox's folder, where containers and other machines see it and nothing else of ours."""
+
+import os
+import shutil
+from pathlib import Path
+
+import nox_stages_agent
+from nox_stages import files
+from nox_stages.project.project import Project
+
+_ORIGINAL = Path(nox_stages_agent.__file__).parent
+HOOK = _ORIGINAL / "hook" / "sitecustomize.py"
+
+
+def agent_home(project: Project) -> Path:
+    """The folder that holds the package `nox_stages_agent`."""
+    version = files.digest(b"".join(path.read_bytes() for path in sorted(_ORIGINAL.rglob("*.py"))))[:12]
+    home = files.own_folder(project.workshop) / f"agent-{version}"
+    if not home.exists():
+        draft = home.with_name(f"draft-{os.getpid()}")
+        files.remove(draft)
+        shutil.copytree(
+            _ORIGINAL,
+            draft / _ORIGINAL.name,
+            copy_function=shutil.copyfile,
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+        try:
+            draft.rename(home)
+        except OSError:  # another Nox was quicker
+            files.remove(draft)
+    return home

@@ -1,0 +1,67 @@
+"""docker or podman, through its command line."""
+
+import json
+import shutil
+import subprocess
+from typing import Any, Literal
+
+from nox_stages.errors import StageError
+from nox_stages.settings.model import Container
+
+Name = Literal["docker", "podman"]
+_QUICK_SECONDS = 120
+
+
+class Engine:
+    def __init__(self, name: Name, program: str) -> None:
+        self.name = name
+        self.program = program
+
+    def ask(self, *words: str) -> "subprocess.CompletedProcess[str]":
+        try:
+            return subprocess.run(
+                [self.program, *words],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_QUICK_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise StageError(
+                f"`{self.name} {words[0]}` gave no answer in {_QUICK_SECONDS} s. Check that the engine is healthy."
+            ) from None
+
+    def inspect(self, kind: str, name: str) -> dict[str, Any] | None:
+        answer = self.ask(kind, "inspect", name)
+        if answer.returncode:
+            return None
+        try:
+            return dict(json.loads(answer.stdout)[0])
+        except (ValueError, LookupError, TypeError):
+            raise StageError(
+                f"cannot read what `{self.name} {kind} inspect` printed: {answer.stdout[:300]}"
+            ) from None
+
+
+def find_engine(container: Container) -> Engine:
+    """The engine that the settings name, else the first that answers."""
+    names: list[Name] = [container.engine] if container.engine else ["docker", "podman"]
+    complaints = []
+    for name in names:
+        if program := shutil.which(name):
+            answer = Engine(name, program).ask("version")
+            if answer.returncode == 0:
+                # podman may be installed under docker's name.
+                return Engine("podman" if "Podman" in answer.stdout.partition("\n")[0] else name, program)
+            complaints.append(
+                f"{name} is installed, but its engine does not answer: {answer.stderr.strip()[-300:]}"
+            )
+    cause = (
+        "; ".join(complaints)
+        or f"no container engine: {' and '.join(names)} {'are' if names[1:] else 'is'} not on PATH"
+    )
+    raise StageError(
+        f"{cause}\nInstall or start {' or '.join(names)}, or run the stage on this machine with `-- --stage-host`."
+    )

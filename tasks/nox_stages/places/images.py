@@ -1,0 +1,47 @@
+"""Makes a stage's image present: pulls it, or builds it from a Containerfile."""
+
+import os
+
+from nox_stages import console, files
+from nox_stages.errors import StageError
+from nox_stages.places.engine import Engine
+from nox_stages.places.place import Place
+from nox_stages.places.supervisor import Result, run_tool
+from nox_stages.project.project import Project
+from nox_stages.settings.model import Container
+
+
+def _long(project: Project, engine: Engine, words: list[str], title: str, timeout: float) -> Result:
+    with console.working(title) as progress:
+        return run_tool(
+            Place(project), [engine.program, *words], dict(os.environ), timeout, on_output=progress
+        )
+
+
+def image_name(project: Project, container: Container) -> str:
+    built_from = os.fsencode(project.root / (container.build or ""))
+    return container.image or f"localhost/nox-stages-{files.digest(built_from)[:12]}"
+
+
+def image_id(project: Project, engine: Engine, container: Container, timeout: float) -> str:
+    name = image_name(project, container)
+    if container.build:
+        words = ["build", "--file", container.build, "--tag", name, "--", container.context]
+        built = _long(project, engine, words, f"building the image from {container.build}", timeout)
+        if not built.ok:
+            raise StageError(
+                f"could not build {container.build}: {engine.name} {built.how}\n{built.output[-4000:]}"
+            )
+    details = engine.inspect("image", name)
+    if details is None and not name.startswith("localhost/"):  # that prefix marks what was built here
+        pulled = _long(project, engine, ["pull", name], f"pulling {name}", timeout)
+        if not pulled.ok:
+            raise StageError(
+                f"the image {name} is not here, and could not be pulled. Check its name, and `{engine.name} login`.\n{pulled.output[-2000:]}"
+            )
+        details = engine.inspect("image", name)
+    if details is None:
+        raise StageError(
+            f"the image {name} is not in {engine.name}. Build or load it, or correct `container.image`."
+        )
+    return str(details["Id"])

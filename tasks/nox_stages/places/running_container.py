@@ -1,0 +1,41 @@
+"""`container.name`: a container that someone else started, and that stays up afterwards."""
+
+from nox_stages import console, files
+from nox_stages.errors import StageError
+from nox_stages.places.container import (
+    VERSION_CHECK,
+    InContainer,
+    lacks_program,
+    no_python,
+    python_candidates,
+)
+from nox_stages.places.engine import find_engine
+from nox_stages.project.project import Project
+from nox_stages.settings.model import Container
+
+
+def enter(project: Project, container: Container) -> InContainer:
+    assert container.name
+    engine = find_engine(container)
+    details = engine.inspect("container", container.name)
+    if details is None or not files.table(details, "State").get("Running"):
+        state = "is not running" if details else "does not exist"
+        raise StageError(
+            f"the container {container.name} {state} in {engine.name}. Start it, or correct `container.name`."
+        )
+    errors = []
+    for python in python_candidates(container):
+        answer = engine.ask("exec", details["Id"], python, "-I", "-S", "-c", VERSION_CHECK)
+        errors.append(answer.stdout + answer.stderr)
+        if answer.returncode == 0:
+            place = InContainer(project, engine, details, python)
+            root = place.inside(project.root)
+            # An environment holds the project's path, so it serves only containers that mount it alike.
+            place.key += f"-{files.digest(root.encode())[:6]}"
+            console.say(
+                f"in the running container {container.name} ({engine.name}), where the project is {root}"
+            )
+            return place
+        if not lacks_program(errors[-1]):
+            raise StageError(f"cannot run in the container {container.name}: {errors[-1].strip()}")
+    raise no_python(f"the container {container.name}", container, errors)

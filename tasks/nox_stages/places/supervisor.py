@@ -1,0 +1,176 @@
+"""Nox's end of a supervisor. Every command goes through one, so none outlives its limit or Nox."""
+
+import queue
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nox_stages.errors import StageError
+from nox_stages.places.place import Place
+from nox_stages_agent import system
+from nox_stages_agent.wire import Message, Wire
+
+_SILENCE_SECONDS = 60  # it speaks every few seconds
+_CLEAN_UP_SECONDS = 60
+_KEPT_OUTPUT = 8 * 1024 * 1024
+
+
+class Supervisor:
+    def __init__(self, place: Place, env: Mapping[str, str]) -> None:
+        self._place = place
+        argv, own_env = place.supervisor(env)
+        pipes: dict[str, Any] = {
+            "stdin": subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        # Should the supervisor be killed, what it started comes to this process.
+        system.adopt_orphans()
+        self._elders = system.children()
+        self._process = subprocess.Popen(argv, env=own_env, **pipes, **system.apart())
+        assert self._process.stdin and self._process.stdout
+        self._wire = Wire.over_streams(self._process.stdout, self._process.stdin)
+        self._messages: queue.Queue[Message | None] = queue.Queue(maxsize=256)
+        self._errors = b""
+        self._ended = self.done = False
+        self._readers = [
+            threading.Thread(target=read, daemon=True) for read in (self._read, self._read_errors)
+        ]
+        for reader in self._readers:
+            reader.start()
+
+    def __enter__(self) -> "Supervisor":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+        with suppress(StageError):
+            for _message in self.messages():
+                pass
+        if not self.done:
+            self._end_what_it_left()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLEAN_UP_SECONDS)
+        self._process.kill()
+        system.adopt_orphans(False)
+
+    def _end_what_it_left(self) -> None:
+        """A supervisor that was killed or stopped has not ended its processes."""
+        for _ in range(100):
+            strays = [pid for pid in system.children() if pid not in self._elders or pid == self._process.pid]
+            if not strays:
+                return
+            for pid in [below for stray in strays for below in (*system.descendants(stray), stray)]:
+                system.kill(pid)
+            time.sleep(0.02)
+
+    def _read(self) -> None:
+        while message := self._wire.receive():
+            if message["kind"] != "alive" or self._messages.empty():  # no one may be listening for hours
+                self._messages.put(message)
+        self._messages.put(None)
+
+    def _read_errors(self) -> None:
+        assert self._process.stderr
+        for line in self._process.stderr:
+            self._errors = (self._errors + line)[-4000:]
+
+    def order(self, kind: str, **fields: Any) -> None:
+        self._wire.send(kind, hand_back=self._place.hand_back(), **fields)
+
+    def feed(self, rank: int, data: bytes) -> None:
+        self._wire.send("input", data, rank=rank)
+
+    def cancel(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def messages(self) -> Iterator[Message]:
+        """What it reports until it is done. Can be called again after an interruption."""
+        silent = 0
+        while not self._ended:
+            try:
+                message = self._messages.get(timeout=1)
+            except queue.Empty:
+                silent += 1  # counted, not timed, so that a suspended laptop does not run the limit out
+                if silent < _SILENCE_SECONDS:
+                    continue
+                message = None
+            silent = 0
+            if message is None:
+                self._ended = True
+                raise StageError(self._why_it_stopped())
+            self._ended = self.done = message["kind"] == "done"
+            yield message
+
+    def _why_it_stopped(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+        self._readers[1].join(1)
+        return self._place.why_it_stopped(
+            self._process.returncode, self._errors.decode(errors="replace").strip()
+        )
+
+
+class Result(msgspec.Struct, frozen=True):
+    status: int | None  # None if it ran out of time
+    how: str
+    stdout: str
+    output: str  # both streams
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def run_tool(
+    place: Place,
+    argv: list[str],
+    env: Mapping[str, str],
+    timeout: float,
+    *,
+    cwd: Path | None = None,
+    prepend: Mapping[str, str] | None = None,
+    on_output: Callable[[bytes], None] | None = None,
+    keep_children_for: ExitStack | None = None,
+) -> Result:
+    """Run a command in a place. What it leaves running ends with it, or with `keep_children_for`."""
+    stdout, output = bytearray(), bytearray()
+    status, how = None, None
+    with ExitStack() as stack:
+        supervisor = (keep_children_for or stack).enter_context(Supervisor(place, env))
+        folder = place.inside(cwd or place.project.root)
+        supervisor.order(
+            "tool",
+            argv=argv,
+            env=env,
+            cwd=folder,
+            unset=[],
+            prepend=prepend or {},
+            timeout=timeout,
+            linger=keep_children_for is not None,
+        )
+        for message in supervisor.messages():
+            if message["kind"] == "output":
+                for kept in (output,) if message["errors"] else (output, stdout):
+                    kept.extend(message["data"])
+                    del kept[:-_KEPT_OUTPUT]
+                if on_output:
+                    on_output(message["data"])
+            elif message["kind"] == "exit":
+                status, how = message["status"], message["how"]
+            elif message["kind"] == "lingering":
+                break
+    return Result(
+        status,
+        how or "ran out of time",
+        stdout.decode(errors="replace"),
+        output.decode(errors="replace").strip(),
+    )

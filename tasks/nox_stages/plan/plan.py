@@ -1,0 +1,216 @@
+"""The plan of one run: its id, command, variables and place."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from nox_stages import launchers, secrets
+from nox_stages.errors import StageError
+from nox_stages.options import Options
+from nox_stages.plan import selection, variables
+from nox_stages.plan.matrix import Cell
+from nox_stages.plan.needs import InstallPlan, plan_install, slug
+from nox_stages.project import pytest_config
+from nox_stages.project.project import Project
+from nox_stages.project.pytest_config import CovOptions
+from nox_stages.settings.model import Container, Stage
+from nox_stages_agent import system
+from nox_stages_agent.job import FREE_PORT, Selection
+
+
+class Devices(msgspec.Struct, frozen=True):
+    """The GPUs that a run was given."""
+
+    count: int
+    backend: str
+    names: tuple[str, ...] = ()
+    mask: dict[str, str | None] = {}
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a plan depends on, apart from the project."""
+
+    cell: Cell
+    options: Options
+    shell: Mapping[str, str]
+    python_tag: str
+    seed: int
+    no_venv: bool = False
+    devices: Devices | None = None
+    only: tuple[str, ...] | None = None
+    pins: tuple[str, ...] | None = None
+    apart: bool = False  # in an environment of its own
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    request: Request
+    stage: Stage
+    run_id: str
+    world_size: int | None
+    backend: str | None
+    overrides: list[str]  # what the shell changed
+    container: Container | None
+    install: InstallPlan
+    installer_variables: variables.Variables
+    variables: variables.Variables
+    left_out: list[str]
+    folder: Path  # where the tests run
+    words: list[str]  # pytest's arguments, or the whole command
+    selection: Selection | None
+    cov: CovOptions
+
+    @property
+    def name(self) -> str:
+        return self.request.cell.stage
+
+    @property
+    def ranks(self) -> int:
+        return (self.world_size or 0) if self.stage.in_lockstep else 0
+
+    def redactor(self) -> secrets.Redactor:
+        on_command_line = secrets.in_words([*self.words, *(self.container.options if self.container else ())])
+        return secrets.Redactor(
+            [*variables.hidden_values(self.variables, self.installer_variables), *on_command_line]
+        )
+
+
+def run_id(cell: Cell, python_tag: str, shard: tuple[int, int] | None, label: str | None) -> str:
+    parts = [
+        cell.stage,
+        f"py{slug(python_tag)}",
+        cell.deps != "default" and cell.deps,
+        cell.world_size and f"w{cell.world_size}",
+        shard and f"shard{shard[0]}of{shard[1]}",
+        label and f"on-{slug(label)}",
+    ]
+    return "_".join(part for part in parts if isinstance(part, str) and part)
+
+
+def _ranks(stage: Stage, request: Request) -> tuple[Cell, str, list[str]]:
+    """The cell and backend after the shell has had its say, and what it changed."""
+    cell, shell = request.cell, request.shell
+    backend: str = stage.backend
+    if backend == "auto":
+        backend = request.devices.backend if request.devices else "gloo"
+    overrides = []
+    if cell.world_size and "RANK" not in shell:
+        if (size := shell.get("WORLD_SIZE", "").strip()) and not isinstance(stage.world_size, tuple):
+            if not (size.isascii() and size.isdigit() and stage.nodes <= int(size[:9]) <= 100_000):
+                raise StageError(
+                    f"WORLD_SIZE in the shell must be a whole number from {stage.nodes}, not {size!r}. Correct or unset it."
+                )
+            if int(size) != cell.world_size:
+                overrides.append(f"WORLD_SIZE={size} from the shell overrides world-size = {cell.world_size}")
+                cell = msgspec.structs.replace(cell, world_size=int(size))
+        if shell.get("BACKEND", "") not in ("", backend):
+            overrides.append(
+                f'BACKEND={shell["BACKEND"]} from the shell overrides backend = "{stage.backend}"'
+            )
+            backend = shell["BACKEND"]
+    return cell, backend, overrides
+
+
+def _pytest_words(project: Project, name: str, options: Options) -> tuple[list[str], Selection]:
+    stage = project.settings.stages[name]
+    own = selection.own_share(project, name)
+    if own is None:
+        raise StageError(
+            f"{name} has no tests: there is no tests/{name} folder. Make one, or set `tests`, `marker` "
+            f"or `command` in [tool.nox-stages.stages.{name}]."
+        )
+    words = [*own.paths, *(["--rootdir=."] if stage.source else [])]
+    if stage.marker:
+        words += ["-m", stage.marker]
+    words += [
+        f"--deselect={path}"
+        if "::" in path
+        else f"--ignore-glob={path}"
+        if "*" in path
+        else f"--ignore={path}"
+        for path in stage.ignore
+    ]
+    if stage.workers and not stage.in_lockstep:
+        words += ["-n", str(stage.workers)]
+    never = (
+        []
+        if stage.source
+        else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
+    )
+    never += [path for path in stage.ignore if "::" not in path and "*" not in path]
+    chosen = Selection(own, selection.taken_from(project, name), never, list(options.words))
+    return [*words, *stage.pytest_args, *options.words], chosen
+
+
+def make_plan(project: Project, request: Request) -> Plan:
+    name, options = request.cell.stage, request.options
+    stage = project.settings.stages[name]
+    cell, backend, overrides = _ranks(stage, request)
+    devices = request.devices
+    size = (
+        (devices.count * stage.nodes if devices else None)
+        if cell.world_size == "devices"
+        else cell.world_size
+    )
+    assert not isinstance(size, str)
+    if stage.command and options.shard:
+        raise StageError(f"{name} runs a command, which is one test. Leave out --stage-shard.")
+    words, chosen = (
+        ([*stage.command, *options.words], None) if stage.command else _pytest_words(project, name, options)
+    )
+
+    install = plan_install(project, cell, existing=request.no_venv, inherits=bool(stage.container))
+    if request.apart:
+        install = msgspec.structs.replace(install, name="replay")
+    if request.pins is not None:
+        install = msgspec.structs.replace(
+            install, pins=request.pins, lock=None, resolution="highest", refresh_daily=False
+        )
+
+    caches = project.workshop / "caches" / name
+    defaults = {
+        "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
+        "TRITON_CACHE_DIR": str(caches / "triton"),
+    }
+    owned: dict[str, str | None] = {"NOX_STAGES_SEED": str(request.seed), **(devices.mask if devices else {})}
+    if size:
+        owned |= {
+            "WORLD_SIZE": str(size),
+            "BACKEND": backend,
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": FREE_PORT,
+        }
+    # Sets are then ordered alike on every rank, in every launch, and when the run is repeated.
+    defaults["PYTHONHASHSEED"] = str(request.seed % (2**32 - 1) + 1)
+    container = stage.container if isinstance(stage.container, Container) and not options.host else None
+    interface = "lo" if container else system.LOOPBACK_INTERFACE
+    if stage.in_lockstep and interface and not launchers.of(stage).spans_machines(stage):
+        defaults["GLOO_SOCKET_IFNAME"] = interface
+    if stage.command:
+        defaults["PYTHONUNBUFFERED"] = "1"  # its output goes to a pipe, and should still appear live
+    own = project.settings.written[name]
+    built = variables.build(
+        stage, own, request.shell, backend=backend, defaults=defaults, given=dict(options.env), owned=owned
+    )
+
+    folder = project.workshop / "sources" / name if stage.source else project.root
+    added = pytest_config.split(built["PYTEST_ADDOPTS"].value) if "PYTEST_ADDOPTS" in built else []
+    cov_words = [*pytest_config.read(project.root).addopts, *added, *([] if stage.command else words)]
+    return Plan(
+        request=request,
+        stage=stage,
+        run_id=run_id(cell, request.python_tag, options.shard, options.label),
+        world_size=size,
+        backend=backend if size or devices else None,
+        overrides=overrides,
+        container=container,
+        install=install,
+        installer_variables=variables.for_installer(stage, request.shell),
+        variables=built,
+        left_out=variables.left_out(request.shell, built),
+        folder=folder,
+        words=words,
+        selection=chosen,
+        cov=pytest_config.cov_options(cov_words),
+    )

@@ -1,0 +1,130 @@
+"""Which tests belong to which stage."""
+
+import os
+from fnmatch import fnmatch
+from glob import glob
+from pathlib import Path
+
+from nox_stages.project import pytest_config, tree
+from nox_stages.project.project import RESULTS, Project
+from nox_stages.settings.load import DEFAULT_STAGES
+from nox_stages_agent.job import Share
+
+
+def _usual_folders(project: Project, name: str) -> list[str]:
+    return [path for path in (f"tests/{name}", f"test/{name}") if (project.root / path).is_dir()]
+
+
+def _holds(outer: str, inner: str) -> bool:
+    outer, inner = (os.path.abspath(path.partition("::")[0]) for path in (outer, inner))
+    return Path(inner).is_relative_to(outer)
+
+
+def own_share(project: Project, name: str) -> Share | None:
+    """What a stage selects; None where e2e or distributed has nothing to select."""
+    stage = project.settings.stages[name]
+    if stage.tests or stage.source:
+        return Share(list(stage.tests or ()), stage.marker)
+    if name != "unit" and (folders := _usual_folders(project, name)):
+        return Share(folders, stage.marker)
+    if name in DEFAULT_STAGES[1:] and "marker" not in project.settings.written[name]:
+        return None
+    return Share([], stage.marker)
+
+
+def taken_from(project: Project, name: str) -> list[Share]:
+    """What e2e and distributed take away from `unit`, and from a stage that selects nothing of its own."""
+    own = own_share(project, name)
+    stage = project.settings.stages[name]
+    if (
+        own is None
+        or stage.source
+        or (name != "unit" and (own.paths or "marker" in project.settings.written[name]))
+    ):
+        return []
+    taken = []
+    for other in DEFAULT_STAGES[1:]:
+        share = own_share(project, other)
+        if share is None or project.settings.stages[other].source:
+            continue
+        if not share.paths:
+            taken.append(share)
+        for path in share.paths:
+            named_by_both = "::" not in path and any(_holds(path, ours) for ours in own.paths)
+            # The usual folder goes whole: merely importing a rank's test can wait for its peers.
+            is_usual = os.path.normpath(path) in map(os.path.normpath, _usual_folders(project, other))
+            if share.marker and (named_by_both or not is_usual):
+                taken.append(Share([path], share.marker))
+            elif not named_by_both:
+                taken.append(Share([path], None))
+    return taken
+
+
+def never_collected(project: Project) -> list[Path]:
+    return [project.noxfile, project.nox_folder, project.root / RESULTS]
+
+
+def has_tests(project: Project, name: str) -> bool:
+    """Whether a stage has anything to run, judged by file names, since `nox -l` cannot wait for pytest."""
+    stage = project.settings.stages[name]
+    if stage.command or stage.source or stage.tests or name not in DEFAULT_STAGES:
+        return True
+    share = own_share(project, name)
+    if share is None:
+        return False
+    if name != "unit" and not share.paths:
+        return True
+    config = pytest_config.read(project.root)
+    if name == "unit" and any(
+        word.startswith(("--doctest", "--pyargs")) for word in (*config.addopts, *stage.pytest_args)
+    ):
+        return True
+    roots = (
+        share.paths
+        or [
+            path
+            for pattern in config.testpaths
+            for path in glob(pattern, root_dir=project.root, recursive=True)
+        ]
+        or [""]
+    )
+    taken = [path for other in taken_from(project, name) if other.marker is None for path in other.paths]
+    for root in roots:
+        if not any(_holds(path, root) for path in taken):
+            if (project.root / root).is_file():
+                return True
+            for path in tree.walk(project.root, root, frozenset(Path(path).as_posix() for path in taken)):
+                if any(
+                    fnmatch(path, f"*{pattern}" if "/" in pattern else f"*/{pattern}")
+                    or fnmatch(path, pattern)
+                    for pattern in config.python_files
+                ):
+                    return True
+    return False
+
+
+def stages_with_tests(project: Project) -> list[str]:
+    """With no tests anywhere, `unit` stands in, so that the run fails rather than does nothing."""
+    return [name for name in project.settings.stages if has_tests(project, name)] or ["unit"]
+
+
+def holders(project: Project, path: str) -> list[str]:
+    """The stages whose tests may lie at or below a path or test id."""
+    found = []
+    testpaths = [
+        path
+        for pattern in pytest_config.read(project.root).testpaths
+        for path in glob(pattern, recursive=True)
+    ]
+    for name, stage in project.settings.stages.items():
+        share = own_share(project, name)
+        if share is None or stage.command or stage.source:
+            continue
+        left_out = [
+            *stage.ignore,
+            *(one for other in taken_from(project, name) if other.marker is None for one in other.paths),
+        ]
+        overlaps = any(_holds(root, path) or _holds(path, root) for root in share.paths or testpaths or ["."])
+        if overlaps and not any("::" not in one and _holds(one, path) for one in left_out):
+            found.append(name)
+    return found

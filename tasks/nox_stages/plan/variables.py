@@ -1,0 +1,221 @@
+"""The one function that decides a stage's variables, for host, container and rank alike."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import translate
+
+import msgspec
+
+from nox_stages import secrets
+from nox_stages.errors import StageError
+from nox_stages.settings.model import Stage
+from nox_stages.settings.rules import why_owned
+from nox_stages_agent import system
+
+# These describe the machine itself, so a container keeps its own.
+OF_THE_MACHINE = (
+    "PATH HOME USER LOGNAME SHELL TMPDIR TMP TEMP LD_LIBRARY_PATH LD_PRELOAD LANG LANGUAGE LC_* TERM COLORTERM "
+    "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PYTHONDONTWRITEBYTECODE "
+    "CUDA_HOME CUDA_PATH CUDA_VERSION NVIDIA_* ROCM_PATH ROCM_HOME SLURM_* SRUN_* PBS_* LSB_* SSH_AUTH_SOCK "
+    f"CC CXX FC CPATH LIBRARY_PATH PKG_CONFIG_PATH {system.VARIABLES}"
+).split()
+OF_THE_SYSTEM = [
+    "CI",
+    "TZ",
+    "NO_COLOR",
+    "FORCE_COLOR",
+    "PY_COLORS",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+]
+OF_THE_BACKENDS = [
+    "CUDA_*",
+    "CUDNN_*",
+    "CUBLAS_*",
+    "NCCL_*",
+    "TORCH_NCCL_*",
+    "TORCH_DISTRIBUTED_*",
+    "PYTORCH_*",
+    "GLOO_*",
+    "HIP_*",
+    "ROCR_*",
+    "ROCM_*",
+    "HSA_*",
+    "RCCL_*",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_*",
+    "ZES_*",
+    "SYCL_*",
+    "ONEAPI_*",
+    "CCL_*",
+    "OMPI_*",
+    "PMIX_MCA_*",
+    "PRTE_MCA_*",
+    "OPAL_*",
+    "MPICH_*",
+    "MPIR_CVAR_*",
+    "HYDRA_*",
+    "I_MPI_*",
+    "UCX_*",
+    "FI_*",
+    "OMP_*",
+    "MKL_*",
+]
+FOR_THE_INSTALLER = [
+    "UV_*",
+    "NETRC",
+    "CFLAGS",
+    "CXXFLAGS",
+    "CPPFLAGS",
+    "LDFLAGS",
+    "ARCHFLAGS",
+    "CMAKE_*",
+    "SKBUILD_*",
+    "MAX_JOBS",
+    "MAKEFLAGS",
+    "TORCH_CUDA_ARCH_LIST",
+    "MPICC",
+    "CARGO_*",
+    "RUSTUP_*",
+    "RUSTFLAGS",
+    "SETUPTOOLS_SCM_*",
+    "PYENV_*",
+    "GIT_SSH*",
+    "GIT_CONFIG_*",
+]
+# Left out on purpose, and named in the log since they would have changed the run.
+WOULD_CHANGE = [
+    "PYTEST_ADDOPTS",
+    "PYTEST_PLUGINS",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
+    "PYTEST_XDIST_AUTO_NUM_WORKERS",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "PYTHONWARNINGS",
+    "PYTHONOPTIMIZE",
+    "PYTHONHASHSEED",
+    "PYTHONSAFEPATH",
+    "PYTHONDEVMODE",
+    "COVERAGE_*",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "BACKEND",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+]
+# A launcher around Nox itself sets these, and they would give every rank the same number.
+_OF_AN_OUTER_LAUNCH = [
+    "OMPI_COMM_WORLD_*",
+    "OMPI_MCA_orte_*",
+    "OMPI_MCA_ess*",
+    "SLURM_PROCID",
+    "SLURM_LOCALID",
+    "HYDRA_CONTROL_FD",
+]
+
+MACHINE, SHELL, BACKENDS, PASSED, DEFAULT, OWNED = (
+    "the machine",
+    "the shell",
+    "the shell (backend)",
+    "pass-env",
+    "a default",
+    "the suite",
+)
+
+
+class Variable(msgspec.Struct, frozen=True):
+    value: str
+    origin: str
+    secret: bool = False
+
+    @property
+    def from_shell(self) -> bool:
+        return self.origin in (MACHINE, SHELL, BACKENDS, PASSED)
+
+
+Variables = dict[str, Variable]
+
+
+def matching(shell: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
+    pattern = re.compile("|".join(map(translate, patterns)) or "(?!)", re.IGNORECASE if system.WINDOWS else 0)
+    return {name: value for name, value in sorted(shell.items()) if pattern.match(name)}
+
+
+def _layer(values: Mapping[str, str], origin: str) -> Variables:
+    return {
+        name: Variable(value, origin, origin == PASSED or secrets.looks_secret(name, value))
+        for name, value in values.items()
+    }
+
+
+def build(
+    stage: Stage,
+    own: Mapping[str, object],
+    shell: Mapping[str, str],
+    *,
+    backend: str,
+    defaults: Mapping[str, str],
+    given: Mapping[str, str],
+    owned: Mapping[str, str | None],
+) -> Variables:
+    """Later layers win. `own` is the stage's own table, and a None in `owned` removes the variable."""
+    for name in given:
+        if reason := why_owned(name, stage):
+            raise StageError(f"--stage-env {name}: {reason}")
+    outer = matching(shell, _OF_AN_OUTER_LAUNCH)
+    offered = {
+        name: value for name, value in shell.items() if name not in outer and not why_owned(name, stage)
+    }
+    listed = _layer(matching(offered, OF_THE_BACKENDS), BACKENDS) | _layer(
+        matching(offered, OF_THE_SYSTEM), SHELL
+    )
+    listed |= _layer(matching(offered, OF_THE_MACHINE), MACHINE)
+    passed = _layer(matching(offered, stage.pass_env), PASSED)
+    if stage.source:  # its tests are someone else's code
+        listed = {name: one for name, one in listed.items() if not one.secret and name != "SSH_AUTH_SOCK"}
+    # A wide pattern such as "*" must not turn PATH into a secret, or carry it into a container.
+    variables = (
+        _layer(defaults, DEFAULT)
+        | listed
+        | {name: one for name, one in passed.items() if name not in listed or listed[name].origin != MACHINE}
+    )
+    stages_own = own.get("env", {})
+    assert isinstance(stages_own, dict)
+    variables |= _layer(stage.env, "env of the suite") | _layer(stages_own, "env of the stage")
+    variables |= _layer(dict(stage.backend_env.get(backend, {})), f"backend-env.{backend}")  # type: ignore[call-overload]
+    variables |= _layer(given, "--stage-env")
+    variables |= _layer({name: value for name, value in owned.items() if value is not None}, OWNED)
+    return {name: one for name, one in sorted(variables.items()) if owned.get(name, "") is not None}
+
+
+def for_installer(stage: Stage, shell: Mapping[str, str]) -> Variables:
+    variables = _layer(matching(shell, stage.pass_env), PASSED)
+    variables |= _layer(matching(shell, [*OF_THE_BACKENDS, *OF_THE_SYSTEM, *FOR_THE_INSTALLER]), SHELL)
+    variables |= _layer(matching(shell, OF_THE_MACHINE), MACHINE)
+    return variables | _layer(stage.install.env, "install.env")
+
+
+def left_out(shell: Mapping[str, str], variables: Variables) -> list[str]:
+    return [
+        name
+        for name, value in matching(shell, WOULD_CHANGE).items()
+        if name not in variables or variables[name].value != value
+    ]
+
+
+def values(variables: Variables) -> dict[str, str]:
+    return {name: one.value for name, one in variables.items()}
+
+
+def hidden_values(*all_variables: Variables) -> list[str]:
+    return [one.value for variables in all_variables for one in variables.values() if one.secret]

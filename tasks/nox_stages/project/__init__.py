@@ -1,0 +1,1 @@
+"""Facts about the project, read from its own files."""

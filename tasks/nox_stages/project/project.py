@@ -1,0 +1,55 @@
+"""The project: where it is, and what its pyproject.toml says."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nox_stages import files
+from nox_stages.settings import load, rules
+from nox_stages.settings.model import Settings
+
+RESULTS = "stage-results"
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+class Project(msgspec.Struct, frozen=True):
+    root: Path
+    pyproject: dict[str, Any]
+    settings: Settings
+    noxfile: Path
+    nox_folder: Path
+
+    @property
+    def results(self) -> Path:
+        return self.root / RESULTS
+
+    @property
+    def workshop(self) -> Path:
+        """Environments, the agent's copy and scratch files."""
+        return self.nox_folder / "stages"
+
+    @property
+    def name(self) -> str:
+        name = files.table(self.pyproject, "project").get("name") or self.tool("poetry").get("name")
+        return canonical(str(name or ""))
+
+    @property
+    def is_package(self) -> bool:
+        if self.tool("uv").get("package") is False or self.tool("poetry").get("package-mode") is False:
+            return False
+        return bool(self.pyproject.keys() & {"project", "build-system"}) or (self.root / "setup.py").exists()
+
+    def tool(self, *keys: str) -> dict[str, Any]:
+        return files.table(self.pyproject, "tool", *keys)
+
+
+def read_project(root: Path) -> Project:
+    pyproject = files.read_toml(root / "pyproject.toml")
+    settings = load.load(files.table(pyproject, "tool"))
+    rules.check(settings, root)
+    return Project(root, pyproject, settings, root / "noxfile.py", root / ".nox")

@@ -1,0 +1,83 @@
+"""The few things that must be known of pytest's settings before pytest runs."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nox_stages import files
+
+
+class PytestConfig(msgspec.Struct, frozen=True):
+    addopts: list[str]
+    testpaths: list[str]
+    python_files: list[str]
+
+
+class CovOptions(msgspec.Struct, frozen=True):
+    """What pytest-cov's options ask for, which the stage's own measurement takes over."""
+
+    source: list[str]
+    branch: bool
+    config_file: str | None
+    fail_under: float | None
+
+
+def _section(path: Path) -> dict[str, Any] | None:
+    """pytest's settings in a file, or None if pytest would pass over it."""
+    if not path.is_file():
+        return None
+    if path.suffix != ".toml":
+        section = files.read_ini(path).get("tool:pytest" if path.suffix == ".cfg" else "pytest")
+        return section if section is not None or "pytest" not in path.name else {}
+    if path.name != "pyproject.toml":
+        return files.table(files.read_toml(path), "pytest")
+    native = files.table(files.read_toml(path), "tool", "pytest")
+    return files.table(native, "ini_options") if "ini_options" in native else native or None
+
+
+def split(value: object) -> list[str]:
+    try:
+        return shlex.split(value) if isinstance(value, str) else files.strings(value)
+    except ValueError:  # pytest will say what is wrong with it
+        return []
+
+
+def read(root: Path) -> PytestConfig:
+    names = (
+        "pytest.toml",
+        ".pytest.toml",
+        "pytest.ini",
+        ".pytest.ini",
+        "pyproject.toml",
+        "tox.ini",
+        "setup.cfg",
+    )
+    sections = (_section(root / name) for name in names)
+    found = next((section for section in sections if section is not None), {})
+    patterns = split(found.get("python_files")) or ["test_*.py", "*_test.py"]
+    return PytestConfig(split(found.get("addopts")), split(found.get("testpaths")), patterns)
+
+
+def cov_options(words: Iterable[str]) -> CovOptions:
+    listed = list(words)
+    source: list[str] = []
+    values: dict[str, str] = {}
+    for word, following in zip(listed, [*listed[1:], "-"], strict=False):
+        name, equals, value = word.partition("=")
+        value = value if equals else "" if following.startswith("-") else following
+        if name == "--cov-reset":
+            source.clear()
+        elif name == "--cov":
+            source.append(value)
+        else:
+            values[name] = value
+    try:
+        threshold = float(values["--cov-fail-under"])
+    except (KeyError, ValueError):
+        threshold = None
+    config_file = values.get("--cov-config")
+    # As in pytest-cov, a bare --cov leaves the choice of source to the coverage settings.
+    return CovOptions(source if all(source) else [], "--cov-branch" in values, config_file, threshold)

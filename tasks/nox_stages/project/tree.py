@@ -1,0 +1,75 @@
+"""The project's files, and what git knows of them."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from nox_stages.project.project import RESULTS, Project
+
+_BUILT = {"build", "dist", "_skbuild", "target", RESULTS}
+_NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages"}
+
+
+def git(root: Path, *words: str, stdin: bytes = b"") -> str | None:
+    """git's answer; None where there is no git, no repository, or no answer."""
+    try:
+        done = subprocess.run(
+            ["git", *words], cwd=root, input=stdin, capture_output=True, timeout=120, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def commit(root: Path) -> str | None:
+    # In a CI job's container the checkout belongs to another user, which git refuses by default.
+    answer = git(root, "-c", f"safe.directory={root}", "rev-parse", "--verify", "HEAD")
+    return answer.strip() if answer else None
+
+
+def ignored(root: Path, paths: list[str]) -> set[str]:
+    answer = git(root, "check-ignore", "-z", "--stdin", stdin=os.fsencode("\0".join(paths)))
+    return set(filter(None, (answer or "").split("\0")))
+
+
+def walk(root: Path, folder: str = "", skip: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Files below `folder`, relative to `root`, less hidden folders, environments and build output."""
+    for parent, folders, names in os.walk(root / folder):
+        prefix = Path(parent).relative_to(root).as_posix().removesuffix(".")
+        prefix += "/" * bool(prefix)
+        if prefix and {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"} & {*names, *folders}:
+            folders.clear()
+            continue
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not (name.startswith(".") or name.endswith(".egg-info") or name in _NEVER_SOURCE)
+            and prefix + name not in _BUILT | skip
+        )
+        yield from (prefix + name for name in sorted(names))
+
+
+def listing(project: Project) -> list[str]:
+    """The project's own files: those that git does not ignore, else all that look like source."""
+    root = project.root
+    ours = Path(os.path.relpath(project.nox_folder, root)).as_posix()
+    known = git(
+        root,
+        "ls-files",
+        "-z",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+        f"--exclude=/{ours}",
+        "--exclude=/build",
+    )
+    if not known:
+        return list(walk(root, skip=frozenset([ours])))
+    found: list[str] = []
+    for path in filter(None, known.split("\0")):
+        if "__pycache__" in path or ".egg-info/" in path:
+            continue
+        is_repository = "." not in path.rpartition("/")[2] and (root / path).is_dir()  # a submodule
+        found += walk(root, path.rstrip("/")) if is_repository else [path]
+    return found

@@ -1,0 +1,1 @@
+"""Checks the runs, merges their coverage, and says what they show."""

@@ -1,0 +1,118 @@
+"""Merges sound runs into one data file with this checkout's paths."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from nox_stages import console, files, locks
+from nox_stages.call import Call
+from nox_stages.errors import StageError
+from nox_stages.measured.config import CoverageConfig
+from nox_stages.measured.sources import text_digest
+from nox_stages.measured.union import Damaged, Union
+from nox_stages.project.project import Project
+from nox_stages.report.inspection import Inspection, Stored, inspect
+from nox_stages.run import store
+
+
+def report_folder(project: Project) -> Path:
+    return project.results / "report"
+
+
+@contextmanager
+def inspected(project: Project) -> Iterator[Inspection]:
+    with locks.exclusive(
+        project.workshop / "locks/report.lock", "another Nox that is writing the report", 3600
+    ):
+        yield inspect(project)
+
+
+def refuse_no_runs(project: Project, inspection: Inspection) -> None:
+    if not inspection.readable and not inspection.troubles:
+        raise StageError(
+            f"there is no run in {files.shown(store.runs_folder(project))}. Run a stage first, such as `nox -s unit`."
+        )
+
+
+def config_file(runs: list[Stored]) -> str | None:
+    return next((stored.run.coverage.config_file for stored in runs if stored.run.coverage), None)
+
+
+def by_stage(project: Project, runs: list[Stored]) -> dict[str, Union]:
+    """Each stage's data, in the order of the settings."""
+    is_relative = CoverageConfig(config_file(runs))["run:relative_files"]
+    order = list(project.settings.stages)
+    stages: dict[str, Union] = {}
+    files.remove(project.results / store.SOURCES)
+    for stored in sorted(
+        runs, key=lambda stored: order.index(stored.run.stage) if stored.run.stage in order else len(order)
+    ):
+        one = Union()
+        try:
+            one.add(stored.folder / store.DATA)
+        except Damaged as error:
+            raise StageError(
+                f"{stored.folder.name} is damaged: {error}. Run `{store.command_to_repeat(stored.run)}` again."
+            ) from None
+        stages.setdefault(stored.run.stage, Union()).absorb(
+            one, partial(_name_here, project, stored, is_relative)
+        )
+    return stages
+
+
+def _name_here(project: Project, stored: Stored, is_relative: bool, name: str) -> str:
+    measured, path = stored.run.coverage, project.root / name
+    assert measured
+    if name in measured.carried and text_digest(path) != measured.sources[name]:
+        # Another run may have measured another version of the same installed file.
+        homes = (project.results / store.SOURCES / folder / name for folder in ("", stored.folder.name))
+        path = next(home for home in homes if text_digest(home) in (None, measured.sources[name]))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(stored.folder / store.SOURCES / name, path)
+    return os.path.relpath(path, project.root) if is_relative else os.path.realpath(path)
+
+
+def union_of(stages: dict[str, Union]) -> Union:
+    union = Union()
+    for stage in stages.values():
+        union.absorb(stage, str)
+    return union
+
+
+def copy_for_the_shell(project: Project, data: Path, invoked_from: Path) -> None:
+    if name := os.environ.get("COVERAGE_FILE"):
+        target = (invoked_from / name).resolve()
+        if target.is_relative_to(store.runs_folder(project)) or target.is_dir():
+            raise StageError(f"COVERAGE_FILE must name a file outside the run folders, not {name}")
+        files.write_whole(target, data.read_bytes())
+        console.say(f"copied the result to {name} (COVERAGE_FILE)")
+
+
+def combine(call: Call) -> None:
+    project = call.project
+    with inspected(project) as inspection:
+        refuse_no_runs(project, inspection)
+        if inspection.troubles:
+            raise StageError(
+                "\n".join(["nothing was combined.", *(trouble.text for trouble in inspection.troubles)])
+            )
+        target = report_folder(project) / store.DATA
+        if not inspection.measured:
+            files.remove(target)
+            console.say("there is nothing to combine: no run measured coverage")
+            return
+        union = union_of(by_stage(project, inspection.measured))
+        files.own_folder(project.results)
+        union.write(target)
+        runs, mode = (
+            console.count(len(inspection.measured), "run"),
+            "lines and branches" if union.has_branches else "lines",
+        )
+        console.say(
+            f"combined {runs} into {files.shown(target)}: {console.count(len(union.files), 'file')}, {mode}",
+            "good",
+        )
+        copy_for_the_shell(project, target, call.invoked_from)

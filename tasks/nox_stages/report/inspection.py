@@ -1,0 +1,165 @@
+"""Decides which stored runs can be trusted, and what would mend the others."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from nox_stages import console, files
+from nox_stages.errors import StageError
+from nox_stages.measured.sources import text_digest
+from nox_stages.project.project import Project
+from nox_stages.run import record, store
+from nox_stages.run.record import Run
+
+
+class Stored(msgspec.Struct, frozen=True):
+    folder: Path
+    run: Run
+
+
+class Trouble(msgspec.Struct, frozen=True):
+    kind: Literal["damaged", "unfinished", "stale", "incomplete"]
+    folder: str
+    text: str
+
+
+class Inspection(msgspec.Struct, frozen=True):
+    readable: list[Stored]
+    sound: list[Stored]
+    troubles: list[Trouble]
+
+    @property
+    def measured(self) -> list[Stored]:
+        return [stored for stored in self.sound if stored.run.coverage]
+
+
+def inspect(project: Project) -> Inspection:
+    digest_of = cache(lambda name: text_digest(project.root / name))
+    readable, sound, troubles = [], [], []
+    seen: dict[str, str] = {}
+    for folder in store.run_folders(project):
+        try:
+            run = store.read(folder)
+        except StageError as error:
+            stage = folder.name.partition("_py")[0]
+            step = f"Run `nox -s {stage}` again, or delete" if stage in project.settings.stages else "Delete"
+            nested = next(folder.glob(f"*/**/{store.RECORD}"), None)
+            step = f"Move {files.shown(nested.parent)} up into runs/, and delete" if nested else step
+            troubles.append(
+                Trouble(
+                    "damaged",
+                    folder.name,
+                    f"{folder.name} cannot be read: {error}. {step} {files.shown(folder)}.",
+                )
+            )
+            continue
+        if seen.setdefault(run.id, folder.name) != folder.name:
+            troubles.append(
+                Trouble(
+                    "damaged",
+                    folder.name,
+                    f"{folder.name} and {seen[run.id]} both hold the run {run.id}. Delete one, or give each job its own `--stage-label`.",
+                )
+            )
+            continue
+        readable.append(Stored(folder, run))
+        if fault := _fault(Stored(folder, run), digest_of):
+            kind, what = fault
+            step = (
+                f"Run `{store.command_to_repeat(run)}` again, or delete"
+                if run.stage in project.settings.stages
+                else "Its stage is gone, so delete"
+            )
+            troubles.append(
+                Trouble(kind, folder.name, f"{folder.name} is {kind}: {what}. {step} {files.shown(folder)}.")
+            )
+        else:
+            sound.append(readable[-1])
+    return Inspection(readable, sound, troubles + _shard_troubles([stored.run for stored in readable]))
+
+
+def _fault(
+    stored: Stored, digest_of: Callable[[str], str | None]
+) -> tuple[Literal["damaged", "unfinished", "stale"], str] | None:
+    run, measured = stored.run, stored.run.coverage
+    if not run.finished:
+        return "unfinished", run.reason.partition("\n")[0].rstrip(".")
+    if measured is None:
+        return ("damaged", "its record tells of no coverage") if run.measures else None
+    data = stored.folder / store.DATA
+    if not data.is_file() or files.file_digest(data) != measured.digest:
+        return (
+            "damaged",
+            f"its {store.DATA} is {'not the one that the run wrote' if data.is_file() else 'missing'}",
+        )
+    if measured.lost:
+        return "unfinished", f"coverage is missing from {console.some(list(measured.lost))}"
+    for name in measured.carried:
+        is_plain = not re.search(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)", name)
+        if not is_plain or text_digest(stored.folder / store.SOURCES / name) != measured.sources.get(
+            name, ""
+        ):
+            return "damaged", f"its copy of {name} is missing or changed"
+    carried = set(measured.carried)
+    if edited := [
+        name for name, digest in measured.sources.items() if name not in carried and digest_of(name) != digest
+    ]:
+        return "stale", f"it was measured on another text of {console.some(edited)}"
+    return None
+
+
+def shard_sets(runs: list[Run]) -> list[list[Run]]:
+    """The shards that are meant to add up to one whole run."""
+    sets: dict[tuple[str, int], list[Run]] = {}
+    for run in runs:
+        if run.inputs.shard:
+            sets.setdefault((re.sub(r"_shard\d+of\d+", "", run.id, count=1), run.inputs.shard[1]), []).append(
+                run
+            )
+    return list(sets.values())
+
+
+def _shard_troubles(runs: list[Run]) -> list[Trouble]:
+    return [
+        Trouble("incomplete", shards[0].id, text)
+        for shards in shard_sets(runs)
+        if (text := _shard_fault(shards))
+    ]
+
+
+def _shard_fault(shards: list[Run]) -> str | None:
+    first = shards[0]
+    assert first.inputs.shard
+    count, label = first.inputs.shard[1], first.inputs.label
+    name = first.session + f" on {label}" * bool(label)
+    whole = f"`{store.command_for(first.session, label=label)}`"
+    present = {run.inputs.shard for run in shards}
+    if absent := [
+        (index, count) for index in range(1, min(count, 10_000) + 1) if (index, count) not in present
+    ]:
+        command = store.command_for(first.session, shard=absent[0], label=label)
+        names = console.some([f"{index}/{count}" for index, _ in absent], 8)
+        return f"{name} is short of shard {names} (present: {console.some([run.id for run in shards])}). Run `{command}`, or all of it with {whole}."
+    ran = [run for run in shards if run.finished and run.status != "skipped"]
+    if len({run.cut for run in ran if run.cut}) > 1:
+        return (
+            f"the shards of {name} ({console.some([run.id for run in shards])}) were cut from different test lists or durations, "
+            f"so tests may be missing. Run them all from one checkout and with the same words, or run {whole}."
+        )
+    if len(ran) == len(shards) and all(run.status == "passed" for run in ran):
+        executed = sum(record.executed(run.tests) for run in ran)
+        least = min(1, first.min_tests) if any(run.narrowed for run in ran) else first.min_tests
+        if executed < least:
+            return f"the shards of {name} executed {console.count(executed, 'test')} in all, and `min-tests` is {least}. Find out why with {whole}."
+        if (
+            executed
+            and first.measures
+            and not first.narrowed
+            and not any(run.coverage and run.coverage.executed for run in ran)
+        ):
+            return f"the shards of {name} measured no file. Name the code under test in `report.source`, and run {whole}."
+    return None

@@ -1,0 +1,1 @@
+"""Runs a stage, and keeps the record of it."""

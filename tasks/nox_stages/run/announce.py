@@ -1,0 +1,61 @@
+"""What is said before and after a run."""
+
+from pathlib import Path
+
+from nox_stages import console, files
+from nox_stages.flaky.known_failures import remark_on
+from nox_stages.plan.plan import Plan
+from nox_stages.run import record
+from nox_stages.run.record import RED, Run
+from nox_stages_agent.job import BAD
+
+_MOST_LISTED = 30
+_MOST_ANNOTATIONS = 10  # GitHub shows no more for a step
+
+
+def start(plan: Plan) -> None:
+    for override in plan.overrides:
+        console.warn(override)
+    if plan.left_out:
+        console.say(
+            f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)"
+        )
+    if plan.ranks:
+        console.say(f"{console.count(plan.ranks, 'rank')} under {plan.stage.launcher}")
+    if plan.stage.random_order:
+        console.say(
+            f"random order with seed {plan.request.seed}; repeat it with `-- --stage-seed {plan.request.seed}`"
+        )
+
+
+def end(run: Run, folder: Path) -> None:
+    notable = [test for test in run.tests if test.outcome in (*BAD, "flaky")]
+    for test in notable[:_MOST_LISTED]:
+        message = test.message.partition("\n")[0][:200]
+        console.say(f"{test.outcome}: {test.id} - {message}", "bad" if test.outcome in RED else "warn")
+    if len(notable) > _MOST_LISTED:
+        console.say(f"and {len(notable) - _MOST_LISTED} more", "bad")
+    for listed in run.listed:
+        if remark := remark_on(listed):
+            console.warn(remark)
+    for gap in run.coverage.gaps[:_MOST_LISTED] if run.coverage else ():
+        console.warn(f"coverage: {gap}")
+    if run.status != "skipped":
+        console.say(
+            f"{run.id}: {record.tally(run.tests)} ({files.shown(folder)})",
+            "good" if run.status == "passed" else "bad",
+        )
+    if console.on_github() and run.status == "failed":
+        _annotate(run)
+
+
+def _annotate(run: Run) -> None:
+    failed = [
+        test for test in run.tests if test.outcome in BAD or (test.outcome == "flaky" and run.fail_on_flaky)
+    ]
+    for test in failed[:_MOST_ANNOTATIONS]:
+        attempt = next(one for one in reversed(test.attempts) if one.outcome in (*BAD, "flaky"))
+        file = attempt.file or test.id.partition("::")[0]
+        console.annotate(test.message, title=f"{test.outcome}: {test.id}", file=Path(file), line=attempt.line)
+    if run.problems or not failed:
+        console.annotate(run.reason, title=f"{run.id} failed")

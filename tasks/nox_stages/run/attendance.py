@@ -1,0 +1,179 @@
+"""Runs a stage once on its station, and works out what came of it."""
+
+import shlex
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from nox_stages import console, files
+from nox_stages.errors import StageError
+from nox_stages.flaky import durations
+from nox_stages.flaky.known_failures import KnownFailures
+from nox_stages.measured import collect
+from nox_stages.measured.sources import Snapshot
+from nox_stages.places.supervisor import Supervisor, run_tool
+from nox_stages.run import job, record, store, verdict
+from nox_stages.run.output import Keyboard, Output
+from nox_stages.run.record import Problem, Run
+from nox_stages.run.recorder import Recorder
+from nox_stages.run.station import Station
+from nox_stages_agent.job import FREE_PORT, as_json
+
+INTERRUPTED = "the run was interrupted"
+_FORGOTTEN_LAUNCHER = (
+    "no test started another Python process, so all ran on one rank. Add a line to [tool.nox-stages.stages.distributed]: "
+    'launcher = "local" (or "torchrun", "mpirun", "srun") to run them on every rank, or launcher = "none" if this is meant'
+)
+
+
+class Attendance:
+    """`run` is always the record as it stands, so that whoever catches an interruption can store it."""
+
+    def __init__(
+        self, station: Station, folder: Path, run: Run, known: KnownFailures, *, quiet: bool = False
+    ) -> None:
+        self._station, self._plan, self._folder, self._known, self._quiet = (
+            station,
+            station.plan,
+            folder,
+            known,
+            quiet,
+        )
+        self._work = station.place.project.workshop / "work" / f"{folder.parent.name}-{folder.name}"
+        self._output = Output(
+            folder / store.LOGS, self._plan.redactor(), has_ranks=bool(self._plan.ranks), quiet=quiet
+        )
+        self._deadline = time.monotonic() + self._plan.stage.timeout
+        self.run = run
+
+    def attend(self) -> None:
+        files.remove(self._work)
+        self._work.mkdir(parents=True)
+        try:
+            with closing(self._output), ExitStack() as services:
+                for command in self._plan.stage.before:
+                    self._run_before(list(command), services)
+                snapshot = Snapshot(self._station.place.project) if self.run.measures else None
+                recorder = self._supervise()
+            self._conclude(recorder, snapshot)
+        finally:
+            with suppress(OSError):
+                files.remove(self._work)
+
+    def _run_before(self, command: list[str], services: ExitStack) -> None:
+        station, shown = self._station, self._plan.redactor().text(shlex.join(command))
+
+        def on_output(data: bytes) -> None:
+            self._output.log("before", data)
+            self._output.show(data)
+
+        if not self._quiet:
+            console.say(f"before: {shown}")
+        if command[0] in ("python", "python3"):
+            command[0] = station.environment.facts.executable
+        env = {name: value for name, value in job.variables(station).items() if value != FREE_PORT}
+        left = self._deadline - time.monotonic()
+        done = run_tool(
+            station.place,
+            command,
+            env,
+            left,
+            cwd=self._plan.folder,
+            prepend=job.search_paths(station),
+            on_output=on_output,
+            keep_children_for=services,
+        )
+        if not done.ok:
+            how = (
+                done.how
+                if done.status is not None
+                else f"was stopped at the stage's `timeout` of {self._plan.stage.timeout:g} s"
+            )
+            raise StageError(
+                f"the `before` command `{shown}` {how}, so no test ran. Its output is in {files.shown(self._folder / store.LOGS)}."
+            )
+
+    def _supervise(self) -> Recorder:
+        station, plan = self._station, self._plan
+        timings = durations.read(station.place.project, plan.name) if plan.request.options.shard else {}
+        order = job.build(
+            station, self._work, self._known.for_agent(), timings, self._deadline - time.monotonic()
+        )
+        with Supervisor(station.place, order.env) as supervisor, ExitStack() as stack:
+            stack.callback(Keyboard.disconnect)
+            recorder = Recorder(
+                plan, station.place, self._output, self._known.labels(), supervisor.feed, quiet=self._quiet
+            )
+            supervisor.order("stage", job=as_json(order))
+            try:
+                for event in supervisor.messages():
+                    recorder.take(event)
+            except KeyboardInterrupt:
+                # Stored at once, since under `nox -j` this process is killed two seconds from now.
+                supervisor.cancel()
+                self._take_stock(recorder, reason=INTERRUPTED)
+                store.write(self._folder, self.run)
+                with suppress(StageError):
+                    for event in supervisor.messages():
+                        recorder.take(event)
+                raise
+            finally:
+                self._take_stock(recorder)
+        if recorder.cancelled:
+            raise StageError("the supervisor was told to end by another process. Run the stage again.")
+        return recorder
+
+    def _take_stock(self, recorder: Recorder, **changes: Any) -> None:
+        self.run = replace(
+            self.run,
+            tests=recorder.results(),
+            narrowed=self.run.narrowed or recorder.narrowed,
+            cut=recorder.cut,
+            problems=tuple(recorder.problems),
+            leftovers=tuple(recorder.leftovers),
+            **changes,
+        )
+
+    def _conclude(self, recorder: Recorder, snapshot: Snapshot | None) -> None:
+        run, plan, stage = self.run, self._plan, self._plan.stage
+        problems = list(run.problems)
+        is_shard, is_whole = bool(run.inputs.shard), not run.narrowed and not run.inputs.shard
+        if recorder.user_paths and not recorder.collected and not problems and not run.tests and stage.marker:
+            problems.append(Problem(recorder.not_ours(recorder.user_paths)))
+        measured = None
+        if snapshot:
+            measured = collect.collect(self._station, self._work, self._folder, snapshot, recorder.runners)
+            if measured.lost:
+                lost = console.some(list(measured.lost))
+                problems.append(
+                    Problem(f"coverage is missing from {lost}, with no crash or timeout to explain it")
+                )
+        # A shard may be empty, and is counted with the others when they are combined.
+        least = (
+            0 if is_shard and recorder.collected else min(1, run.min_tests) if run.narrowed else run.min_tests
+        )
+        reasons = verdict.reasons_to_fail(
+            run.tests, problems, min_tests=least, fail_on_flaky=stage.fail_on_flaky
+        )
+        if not reasons and is_whole and record.executed(run.tests):
+            if plan.name == "distributed" and stage.launcher is None and self._ran_alone(recorder):
+                problems.append(Problem(_FORGOTTEN_LAUNCHER))
+            elif measured and not measured.executed:
+                problems.append(Problem(collect.nothing_measured(self._station)))
+            reasons = [problem.message for problem in problems]
+        self.run = replace(
+            run,
+            status="failed" if reasons else "passed",
+            reason="; ".join(reason.rstrip(".") for reason in reasons) or record.tally(run.tests),
+            finished=True,
+            coverage=measured,
+            problems=tuple(problems),
+            listed=self._known.review(run.tests, None if run.narrowed else recorder.collected),
+        )
+
+    def _ran_alone(self, recorder: Recorder) -> bool:
+        ours = max(len(recorder.runners), len(list(self._work.iterdir())))  # a command is one to a launch
+        return len(collect.entries(self._work)) <= ours and not recorder.repeats_tests()

@@ -1,0 +1,93 @@
+"""Turns a plan into the agent's job, in the paths of the place."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from nox_stages import console, launchers
+from nox_stages.measured import scope
+from nox_stages.plan.plan import Plan
+from nox_stages.plan.variables import WOULD_CHANGE
+from nox_stages.run.station import Station
+from nox_stages_agent.job import Job, Known
+
+
+def program(plan: Plan, python: str, scripts: str, exe: str = "") -> list[str]:
+    """What one process of the stage runs."""
+    if plan.stage.command:
+        return [python if plan.words[0] in ("python", "python3") else plan.words[0], *plan.words[1:]]
+    # `python -m` would put the checkout's copy of the package ahead of the wheel's.
+    start = [f"{scripts}/pytest{exe}"] if plan.install.settings.mode == "wheel" else [python, "-m", "pytest"]
+    return [*start, *plan.words]
+
+
+def command_test_id(plan: Plan) -> str | None:
+    return plan.redactor().text(shlex.join(plan.stage.command)) if plan.stage.command else None
+
+
+def search_paths(station: Station) -> dict[str, str]:
+    return {"PATH": station.environment.scripts}
+
+
+def variables(station: Station) -> dict[str, str]:
+    env = station.place.carry(station.plan.variables)
+    if station.environment.folder:
+        env["VIRTUAL_ENV"] = station.place.inside(station.environment.folder)
+    if sys.stdout.isatty() or "COLUMNS" in os.environ:  # pytest cannot measure a terminal through a pipe
+        env.setdefault("COLUMNS", str(shutil.get_terminal_size().columns))
+    return env
+
+
+def build(
+    station: Station, work: Path, known: list[Known], durations: dict[str, float], seconds_left: float
+) -> Job:
+    plan, place, environment = station.plan, station.place, station.environment
+    stage, options, python = plan.stage, plan.request.options, environment.facts.executable
+    argv = program(plan, python, environment.scripts, place.exe)
+    if not stage.command:
+        ours = len(argv) - len(plan.words)
+        argv[ours:ours] = [
+            "-p",
+            "nox_stages_agent.plugin",
+            *(["--color=yes"] if console.has_colour() else []),
+        ]
+    env, prepend = variables(station), search_paths(station)
+    if environment.folder is None:
+        prepend["PYTHONPATH"] = place.inside(place.agent / "hook")
+    launcher = launchers.of(stage)
+    removed = [
+        name
+        for name, value in (plan.request.devices.mask if plan.request.devices else {}).items()
+        if value is None
+    ]
+    return Job(
+        argv=argv,
+        cwd=place.inside(plan.folder),
+        env=env,
+        # An image's own variables stand, apart from those that would change what runs.
+        unset=[*removed, *(name for name in WOULD_CHANGE if not name.startswith("PYTHON")), "COVERAGE_FILE"],
+        prepend=prepend,
+        work=place.inside(work),
+        command=command_test_id(plan),
+        ranks=plan.ranks,
+        launcher=launcher.words(stage, plan.ranks, python),
+        rank_python=python,
+        many_hosts=launcher.leaves_this_machine(stage, env),
+        queued=launcher.queued,
+        check_mpi=stage.launcher == "mpirun" or plan.backend == "mpi",
+        test_timeout=stage.test_timeout,
+        collect_timeout=stage.collect_timeout or max(60.0, stage.test_timeout),
+        timeout=stage.timeout,
+        spent=stage.timeout - seconds_left,
+        retries=stage.retries,
+        seed=plan.request.seed if stage.random_order else None,
+        shard=list(options.shard) if options.shard else None,
+        durations=durations,
+        only=None if plan.request.only is None else list(plan.request.only),
+        known=known,
+        selection=plan.selection,
+        measure=scope.measure(station),
+        hook_in_path=environment.folder is None,
+    )

@@ -1,0 +1,99 @@
+"""Sends a stage's output to its logs, one for each rank, and to the terminal."""
+
+import os
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, ClassVar
+
+from nox_stages import console
+from nox_stages.secrets import Redactor
+from nox_stages_agent import system
+
+_ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_LONGEST_LINE = 65536
+
+
+class Output:
+    def __init__(self, folder: Path, redactor: Redactor, *, has_ranks: bool, quiet: bool) -> None:
+        self._folder = folder
+        self._redactor = redactor
+        self._has_ranks = has_ranks
+        self._quiet = quiet
+        self._logs: dict[str, IO[bytes]] = {}
+        self._partial: dict[str, bytes] = {}
+        self._speaker: int | None = None
+        self._mid_line = False
+        self.all_ranks = False  # else one rank speaks for all
+        self.shown_rank = 0
+
+    def log(self, name: str, data: bytes) -> None:
+        """Written in whole lines, so that no secret or escape sequence slips through in two halves."""
+        pending = self._partial.get(name, b"") + data
+        whole = pending.rfind(b"\n") + 1 or len(pending) * (len(pending) > _LONGEST_LINE or not data)
+        self._partial[name] = pending[whole:]
+        if name not in self._logs:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._logs[name] = (self._folder / f"{name}.log").open("ab", buffering=0)
+        self._logs[name].write(self._redactor.data(_ESCAPES.sub(b"", pending[:whole])))
+
+    def take(self, rank: int | None, data: bytes, *, ending: bool = False) -> None:
+        """`rank` is None for the launcher."""
+        self.log("launcher" if rank is None else f"rank-{rank}" if self._has_ranks else "output", data)
+        if self.all_ranks and self._has_ranks and rank is not None:
+            self._show_tagged(rank, data)
+        elif rank == self.shown_rank or (rank is None and not ending):
+            self.show(data)
+
+    def show(self, data: bytes) -> None:
+        if not self._quiet:
+            console.relay(self._redactor.data(data))
+
+    def _show_tagged(self, rank: int, data: bytes) -> None:
+        tag = f"[rank {rank}] ".encode()
+        start = b"" if self._mid_line and rank == self._speaker else b"\n" * self._mid_line + tag
+        self._speaker, self._mid_line = rank, not data.endswith(b"\n")
+        self.show(start + data[:-1].replace(b"\n", b"\n" + tag) + data[-1:])
+
+    def mark_launch(self, number: int) -> None:
+        for name in list(self._logs):
+            self.log(name, f"\n======== launch {number} ========\n".encode())
+
+    def close(self) -> None:
+        for name, log in self._logs.items():
+            with suppress(OSError), log:
+                self.log(name, b"")
+        self._logs.clear()
+
+
+class Keyboard:
+    """Passes Nox's input to a debugger. A read cannot be cancelled, so one thread serves every stage."""
+
+    _listener: ClassVar[list[Callable[[bytes], None]]] = []
+    _thread: ClassVar[threading.Thread | None] = None
+
+    @classmethod
+    def connect(cls, listener: Callable[[bytes], None]) -> None:
+        cls._listener[:] = [listener]
+        if not system.in_foreground(0):
+            listener(b"")
+        elif cls._thread is None or not cls._thread.is_alive():
+            cls._thread = threading.Thread(target=cls._read, daemon=True)
+            cls._thread.start()
+
+    @classmethod
+    def disconnect(cls) -> None:
+        cls._listener.clear()
+
+    @classmethod
+    def _read(cls) -> None:
+        data = b"."
+        while data:
+            try:
+                data = os.read(0, 4096)
+            except OSError:
+                data = b""
+            for listener in list(cls._listener):
+                listener(data)

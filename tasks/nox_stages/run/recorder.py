@@ -1,0 +1,249 @@
+"""Takes the supervisor's events as they come, shows what needs showing, and keeps the facts."""
+
+from collections.abc import Callable
+
+from nox_stages import console, launchers
+from nox_stages.places.place import Place
+from nox_stages.plan import selection
+from nox_stages.plan.plan import Plan
+from nox_stages.run import failure_text, verdict
+from nox_stages.run.failure_text import Part
+from nox_stages.run.output import Keyboard, Output
+from nox_stages.run.record import Attempt, Problem, TestResult
+from nox_stages_agent.job import BAD
+from nox_stages_agent.wire import Message
+
+_TEXT_LIMIT = 20_000
+_TEXT_BUDGET = 20_000_000  # for all failures of a run; later ones keep only their ends
+_MESSAGE_LIMIT = 1000
+
+
+def _shortened(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return (
+        f"{text[: limit // 2]}\n[... cut short; logs/failures.log has all of it ...]\n{text[-limit // 2 :]}"
+    )
+
+
+class Recorder:
+    """Methods named `on_<kind>` take the events of that kind."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        place: Place,
+        output: Output,
+        known: list[str],
+        feed: Callable[[int, bytes], None],
+        *,
+        quiet: bool,
+    ) -> None:
+        self._plan, self._place, self._output, self._known, self._feed, self._quiet = (
+            plan,
+            place,
+            output,
+            known,
+            feed,
+            quiet,
+        )
+        self._redactor = plan.redactor()
+        self._attempts: dict[str, list[Attempt]] = {}
+        self._collectors: dict[str, tuple[int, list[Part]]] = {}
+        self._unprinted: list[str] = []
+        self._launcher_output = b""
+        self._budget = _TEXT_BUDGET
+        self.collected: list[str] | None = None
+        self.planned: list[str] = []
+        self.cut = ""
+        self.narrowed = False
+        self.user_paths: list[str] = []
+        self.cancelled = False
+        self.problems: list[Problem] = []
+        self.leftovers: list[str] = []
+        self.runners: dict[str, tuple[str, bool]] = {}  # by entry: its name, and whether it must have saved
+        output.all_ranks = bool(plan.stage.command)
+
+    def take(self, event: Message) -> None:
+        getattr(self, f"on_{event['kind']}", lambda _: None)(event)
+
+    def on_output(self, event: Message) -> None:
+        if event["rank"] is None:
+            self._launcher_output = (self._launcher_output + event["data"])[-8000:]
+        self._output.take(event["rank"], event["data"], ending=event["ending"])
+
+    def on_launch(self, event: Message) -> None:
+        self._print_what_pytest_did_not()
+        if event["number"] > 1:
+            self._output.mark_launch(event["number"])
+            fresh = "fresh ranks" if self._plan.ranks else "a fresh process"
+            tests = console.count(event["due"], "test")
+            self._say(
+                f"retrying {tests} in {fresh}" if event["retrying"] else f"going on with {tests} in {fresh}"
+            )
+
+    def on_configured(self, event: Message) -> None:
+        self.narrowed |= event["narrowed"]
+        self.user_paths = event["paths"]
+        if event["uncaptured"]:
+            self._output.all_ranks = True
+            Keyboard.connect(lambda data: self._feed(0, data))
+
+    def on_debugger(self, event: Message) -> None:
+        self._output.shown_rank = rank = event["rank"]
+        if self._plan.ranks:
+            self._say(f"rank {rank} is in the debugger, and the other ranks wait")
+        Keyboard.connect(lambda data: self._feed(rank, data))
+
+    def on_planned(self, event: Message) -> None:
+        self.planned, self.collected, self.cut = event["tests"], event["collected"], event["cut"]
+
+    def on_collector(self, event: Message) -> None:
+        _, parts = self._collectors.setdefault(event["test"], (event["launch"], []))
+        if all(part["rank"] != event["part"]["rank"] for part in parts):
+            parts.append(event["part"])
+
+    def _settle_collectors(self) -> None:
+        shard = self._plan.request.options.shard
+        for test, (launch, parts) in self._collectors.items():
+            failed = [part for part in parts if part["outcome"] == "failed"]
+            # Every shard sees a skipped file, and one is enough to count it.
+            is_news = test not in self._attempts or (failed and self._attempts[test][0].outcome != "failed")
+            if is_news and (failed or not shard or shard[0] == 1):
+                outcome = "failed" if failed else "skipped"
+                self.on_attempt(
+                    {
+                        "test": test,
+                        "launch": launch,
+                        "outcome": outcome,
+                        "duration": 0,
+                        "parts": failed or parts,
+                        "known": None,
+                    }
+                )
+        self._collectors.clear()
+
+    def on_attempt(self, event: Message) -> None:
+        outcome, parts = event["outcome"], event["parts"]
+        first = (
+            next((part for part in parts if part["outcome"] == outcome), parts[0])
+            if outcome not in BAD
+            else parts[0]
+        )
+        known = "" if event["known"] is None else self._known[event["known"]]
+        message = self._redactor.text(first["message"])[:_MESSAGE_LIMIT]
+        details = {}
+        if outcome in BAD or outcome == "flaky":
+            message = message if first["rank"] is None else f"rank {first['rank']}: {message}"
+            heading = (
+                f"{outcome.upper()} {self._redactor.test_id(event['test'])}"
+                + f" (known: {known})" * bool(known)
+            )
+            headline = "" if first["rank"] is not None else message.partition("\n")[0]
+            text, block = self._write_up(heading, headline, parts)
+            details = {
+                "text": text,
+                "rank": first["rank"],
+                "file": first.get("file", ""),
+                "line": first.get("line", 0),
+            }
+            if outcome == "failed" and not self._plan.ranks and not self._plan.stage.command:
+                self._unprinted.append(block)
+            elif outcome in BAD:
+                self._print(
+                    f"{heading}\n{message}"
+                    if self._plan.stage.command and outcome == "failed" and not self._plan.ranks
+                    else block
+                )
+        attempt = Attempt(
+            launch=event["launch"],
+            outcome=outcome,
+            duration=round(event["duration"], 4),
+            message=message,
+            known=known,
+            **details,
+        )
+        self._attempts.setdefault(event["test"], []).append(attempt)
+
+    def _write_up(self, heading: str, headline: str, parts: list[Part]) -> tuple[str, str]:
+        """Log a failure whole. Returns its text for the record, and with its heading for the terminal."""
+        text = self._redactor.text(failure_text.render(parts, self._place.outside))
+        self._output.log(
+            "failures", f"==== {heading}\n{headline}\n{text}\n\n".encode(errors="backslashreplace")
+        )
+        kept = _shortened(text, _TEXT_LIMIT if self._budget > 0 else 400)
+        self._budget -= len(kept)
+        shown = _shortened(text, 10 * _TEXT_LIMIT) if self._budget > 0 else kept
+        return kept, "\n".join(filter(None, [heading, headline, shown]))
+
+    def _print(self, block: str) -> None:
+        if not self._quiet:
+            heading, _, rest = block.partition("\n")
+            console.show(f"\n{console.paint(f'____ {heading} ____', 'bad')}\n{rest}\n")
+
+    def _say(self, text: str) -> None:
+        if not self._quiet:
+            console.say(text)
+
+    def on_summarised(self, _: Message) -> None:
+        self._settle_collectors()
+        self._unprinted.clear()
+
+    def _print_what_pytest_did_not(self) -> None:
+        """It prints failures at the end of its session, which a crash or timeout takes away."""
+        self._settle_collectors()
+        for block in self._unprinted:
+            self._print(block)
+        self._unprinted.clear()
+
+    def on_problem(self, event: Message) -> None:
+        self._settle_collectors()
+        message = self._redactor.text(event["message"])
+        text, block = self._write_up(message.partition("\n")[0], message.partition("\n")[2], event["parts"])
+        if text:
+            self._print(block)
+        self.problems.append(Problem(message, text))
+
+    def on_unlaunched(self, event: Message) -> None:
+        output = self._redactor.text(self._launcher_output.decode(errors="replace"))
+        self.problems.append(
+            Problem(f"{event['message']}. {launchers.of(self._plan.stage).advice(output)}", output)
+        )
+
+    def on_elsewhere(self, event: Message) -> None:
+        self.narrowed = True
+        self.problems.append(Problem(self.not_ours(event["paths"])))
+
+    def not_ours(self, paths: list[str]) -> str:
+        found = (name for path in paths for name in selection.holders(self._place.project, path))
+        holders = [name for name in dict.fromkeys(found) if name != self._plan.name]
+        step = (
+            f"That is for {' or '.join(holders)}: run `nox -s {holders[0]} -- ...`"
+            if holders
+            else "No stage does; see `tests` and pytest's `testpaths`"
+        )
+        return f"{self._plan.name} holds none of {console.some(paths)}. {step}"
+
+    def on_leftovers(self, event: Message) -> None:
+        for name in event["names"]:
+            self.leftovers.append(_shortened(self._redactor.text(name), 400))
+            console.warn(f"ended a process that was left behind: {self.leftovers[-1]}")
+
+    def on_runner(self, event: Message) -> None:
+        self.runners[event["entry"]] = event["name"], event["must_save"]
+
+    def on_done(self, event: Message) -> None:
+        self.cancelled = event["cancelled"]
+        self._print_what_pytest_did_not()
+
+    def repeats_tests(self) -> bool:
+        """Whether several processes ran the same test at once, as under xdist's `--dist=each`."""
+        return any(
+            len({one.launch for one in attempts}) < len(attempts) for attempts in self._attempts.values()
+        )
+
+    def results(self) -> tuple[TestResult, ...]:
+        tests = dict.fromkeys([*self.planned, *self._attempts])
+        return tuple(
+            verdict.settle(self._redactor.test_id(test), self._attempts.get(test, ())) for test in tests
+        )

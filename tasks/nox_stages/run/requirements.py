@@ -1,0 +1,55 @@
+"""What a stage asks of the machine, checked before anything is installed."""
+
+import json
+import shutil
+from pathlib import Path
+
+from nox_stages import machine
+from nox_stages.places.place import Place
+from nox_stages.places.supervisor import run_tool
+from nox_stages.plan.plan import Plan
+
+_WHICH = (
+    "import json, shutil, sys; print(json.dumps([name for name in sys.argv[1:] if not shutil.which(name)]))"
+)
+
+
+def missing_resources(plan: Plan, root: Path) -> list[str]:
+    needs, missing = plan.stage.needs, []
+    if needs.disk_gb and (free := shutil.disk_usage(root).free / machine.GIGABYTE) < needs.disk_gb:
+        missing.append(f"{needs.disk_gb:g} GB of free disk (`needs.disk-gb`; there are {free:.1f})")
+    if (
+        needs.memory_gb
+        and (memory := machine.available_memory()) is not None
+        and memory / machine.GIGABYTE < needs.memory_gb
+    ):
+        missing.append(
+            f"{needs.memory_gb:g} GB of available memory (`needs.memory-gb`; there are {memory / machine.GIGABYTE:.1f})"
+        )
+    return missing
+
+
+def absent_programs(place: Place, plan: Plan, programs: list[str], first_in: str | None = None) -> list[str]:
+    """Those of the programs that the stage would not find in its place."""
+    env = place.carry(plan.variables)
+    if place.image is None:
+        path = place.separator.join(filter(None, [first_in, env.get("PATH")]))
+        return [name for name in programs if not shutil.which(name, path=path)]
+    if not programs:
+        return []
+    answer = run_tool(
+        place,
+        [place.own_python(), "-I", "-S", "-c", _WHICH, *programs],
+        env,
+        120,
+        prepend={"PATH": first_in} if first_in else None,
+    )
+    return list(json.loads(answer.stdout)) if answer.ok else programs
+
+
+def missing_programs(place: Place, plan: Plan) -> list[str]:
+    where = " in the container" if place.image else ""
+    return [
+        f"the program {name}{where} (`needs.programs`)"
+        for name in absent_programs(place, plan, list(plan.stage.needs.programs))
+    ]

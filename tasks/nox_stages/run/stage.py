@@ -1,0 +1,177 @@
+"""One run of a stage, from its plan to its run folder."""
+
+import datetime
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nox_stages import console, files
+from nox_stages.call import Call, Policy
+from nox_stages.errors import Skipped, StageError, describe_os_error
+from nox_stages.flaky.known_failures import KnownFailures
+from nox_stages.install import interpreters
+from nox_stages.options import Options
+from nox_stages.places.place import Place
+from nox_stages.plan.matrix import Cell, cells, session_name
+from nox_stages.plan.plan import Plan, Request, make_plan
+from nox_stages.plan.selection import stages_with_tests
+from nox_stages.project.project import Project
+from nox_stages.run import announce, inputs, junit, station, store
+from nox_stages.run.attendance import INTERRUPTED, Attendance
+from nox_stages.run.record import FORMAT, Run
+from nox_stages_agent import system
+
+_CI_RUN_IDS = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_NUMBER", "BUILD_BUILDID", "BUILD_NUMBER")
+
+
+def choose_seed(options: Options) -> int:
+    if options.seed is not None:
+        return options.seed
+    run_ids = (os.environ.get(name, "") for name in _CI_RUN_IDS)
+    return next(
+        (int(text[-18:]) for text in run_ids if text.isascii() and text.isdigit()),
+        int.from_bytes(os.urandom(4), "big"),
+    )
+
+
+def plan_here(call: Call, cell: Cell) -> Plan:
+    """The plan for this shell and this machine."""
+    project, options, no_venv = call.project, call.options, call.policy.no_venv
+    stage = project.settings.stages[cell.stage]
+    uses_own = (
+        no_venv or stage.install.mode == "existing" or stage.install.inherit_packages or bool(stage.container)
+    )
+    if stage.container and not options.host and not cell.python:
+        tag = "image"
+    else:
+        tag = interpreters.tag(cell.python, own=Place(project).own_python() if uses_own else None)
+    return make_plan(
+        project,
+        Request(
+            cell=cell,
+            options=options,
+            shell=dict(os.environ),
+            python_tag=tag,
+            seed=choose_seed(options),
+            no_venv=no_venv,
+        ),
+    )
+
+
+def refuse_other_platforms(plan: Plan) -> None:
+    if system.NAME not in plan.stage.platforms:
+        raise Skipped(f"`platforms` is {', '.join(plan.stage.platforms)}, and this is {system.NAME}")
+
+
+def blank_record(project: Project, plan: Plan) -> Run:
+    """What stays on disk if Nox is killed."""
+    cell, stage = plan.request.cell, plan.stage
+    return Run(
+        format=FORMAT,
+        stage=plan.name,
+        status="failed",
+        reason="the run has not finished",
+        tests=(),
+        id=plan.run_id,
+        session=session_name(cell, stage),
+        finished=False,
+        started=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        inputs=inputs.describe(project, plan),
+        narrowed=plan.request.only is not None or (bool(stage.command) and bool(plan.request.options.words)),
+        overridden=bool(plan.overrides) or cell not in cells(plan.name, stage),
+        min_tests=1 if stage.min_tests is None else stage.min_tests,
+        fail_on_flaky=stage.fail_on_flaky,
+        measures=stage.coverage != "off",
+    )
+
+
+def install_all(call: Call, chosen: dict[str, str | None]) -> None:
+    """`chosen` is the session's own `python` and `deps`, where the settings list several."""
+    stages, built = call.project.settings.stages, []
+    matrix = [cell for name in stages_with_tests(call.project) for cell in cells(name, stages[name])]
+    if chosen.get("python") and all(cell.python != chosen["python"] for cell in matrix):  # from Nox's -P
+        matrix = [replace(cell, python=chosen["python"]) for cell in matrix]
+    for cell in matrix:
+        if (
+            all(getattr(cell, axis) == value for axis, value in chosen.items())
+            and system.NAME in stages[cell.stage].platforms
+        ):
+            # pytest's words and a shard are no business of this session.
+            plan = plan_here(replace(call, options=replace(call.options, words=(), shard=None)), cell)
+            if (key := (plan.install, plan.container)) not in built:
+                built.append(key)
+                with station.installed(call.project, plan, call.policy):
+                    pass
+
+
+def run_cell(call: Call, cell: Cell) -> None:
+    plan = plan_here(call, cell)
+    if call.install_only:
+        refuse_other_platforms(plan)
+        with station.installed(call.project, plan, call.policy):
+            return
+    conclude(run_stage(call.project, plan, call.policy))
+
+
+def conclude(run: Run) -> None:
+    if run.status != "passed":
+        raise (Skipped if run.status == "skipped" else StageError)(run.reason)
+
+
+def run_stage(project: Project, plan: Plan, policy: Policy, folder: Path | None = None) -> Run:
+    """Run a stage, and leave its record whatever happens. `folder` keeps it apart from the stage's own runs."""
+    run, began = blank_record(project, plan), time.monotonic()
+    attendance = None
+    is_apart, folder = folder is not None, folder or store.runs_folder(project) / plan.run_id
+    with store.claim(project, folder, run, plan.stage.timeout + plan.stage.install.timeout):
+        try:
+            refuse_other_platforms(plan)
+            known = KnownFailures(project, plan)  # a mistake in the lists is refused before the install
+            with station.ready(project, plan, policy) as ready:
+                run = replace(run, inputs=inputs.describe(project, ready.plan, ready))
+                attendance = Attendance(ready, folder, run, known.for_plan(ready.plan))
+                announce.start(ready.plan)
+                with console.group(f"output of {plan.run_id}"):
+                    attendance.attend()
+            run = attendance.run
+        except Skipped as skip:
+            run = replace(run, status="skipped", reason=str(skip), finished=True, measures=False)
+        except (StageError, OSError) as error:
+            reason = describe_os_error(error) if isinstance(error, OSError) else str(error)
+            run = replace(
+                attendance.run if attendance else run, status="failed", reason=plan.redactor().text(reason)
+            )
+        except KeyboardInterrupt:
+            with suppress(OSError):
+                _store(
+                    folder,
+                    replace(
+                        attendance.run if attendance else run,
+                        status="failed",
+                        finished=False,
+                        reason=INTERRUPTED,
+                    ),
+                    began,
+                )
+            raise
+        run = _store(folder, run, began)
+    if not is_apart and run.finished and not (run.narrowed or run.overridden or run.inputs.shard):
+        store.remove_superseded(project, run)
+    announce.end(run, folder)
+    return run
+
+
+def _store(folder: Path, run: Run, began: float) -> Run:
+    """The record goes last, so that it vouches for the rest."""
+    run = replace(
+        run,
+        duration=round(time.monotonic() - began, 2),
+        reason=run.reason.encode(errors="backslashreplace").decode(),
+    )
+    files.write_whole(folder / store.JUNIT, junit.render(run))
+    (folder / store.LOGS).mkdir(exist_ok=True)
+    store.write(folder, run)
+    return run

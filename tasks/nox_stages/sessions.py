@@ -1,0 +1,215 @@
+"""The sessions. Only this module imports Nox, and it imports the work only when a session runs."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import nox
+import nox.registry
+from msgspec.structs import replace
+
+from nox_stages import console, interrupts, options
+from nox_stages.call import Call, Policy
+from nox_stages.errors import Skipped, StageError, describe_os_error
+from nox_stages.plan.matrix import Cell, axes, cells
+from nox_stages.plan.selection import stages_with_tests
+from nox_stages.project.project import Project, read_project
+from nox_stages.settings.load import DEFAULT_STAGES, SESSIONS
+
+_STAGE_HELP = {
+    "unit": "Run the unit tests.",
+    "e2e": "Run the end-to-end tests.",
+    "distributed": "Run the tests that need several ranks.",
+}
+
+
+def install(call: Call, **chosen: Any) -> None:
+    """Build or refresh the stages' environments."""
+    from nox_stages.run.stage import install_all
+
+    install_all(call, chosen)
+
+
+def stage(name: str, call: Call, **chosen: Any) -> None:
+    from nox_stages.run.stage import run_cell
+
+    run_cell(call, replace(cells(name, call.project.settings.stages[name])[0], **chosen))
+
+
+def coverage_combine(call: Call) -> None:
+    """Check every run, and merge their coverage."""
+    from nox_stages.report.combine import combine
+
+    combine(call)
+
+
+def coverage_report(call: Call) -> None:
+    """Write the reports, and apply the threshold."""
+    from nox_stages.report.report import report
+
+    report(call)
+
+
+def explain(call: Call) -> None:
+    """Show what each stage would do, and why."""
+    from nox_stages.explain import explain
+
+    explain(call)
+
+
+def doctor(call: Call) -> None:
+    """Say whether this machine can run each stage."""
+    from nox_stages.doctor import doctor
+
+    doctor(call)
+
+
+def flaky(call: Call) -> None:
+    """Repeat tests to measure how often they fail."""
+    from nox_stages.flaky.repeat import repeat
+
+    repeat(call)
+
+
+def replay(call: Call) -> None:
+    """Run a recorded run again."""
+    from nox_stages.replay.replay import replay
+
+    replay(call)
+
+
+def ci_generate(call: Call) -> None:
+    """Write the GitHub workflow; with `-- --check`, compare it."""
+    from nox_stages.ci.generate import generate
+
+    generate(call)
+
+
+def ci_prepare(call: Call) -> None:
+    """Install a stage's system packages on a CI runner."""
+    from nox_stages.ci.prepare import prepare
+
+    prepare(call)
+
+
+def ci_gate(call: Call) -> None:
+    """Give the one verdict over all of the workflow's jobs."""
+    from nox_stages.ci.gate import gate
+
+    gate(call)
+
+
+def register_sessions() -> None:
+    try:
+        project = read_project(Path.cwd())  # Nox loads a noxfile from within its folder
+        with_tests = stages_with_tests(project)
+    except StageError as error:
+        _register_refusals(error)
+        return
+    stages = project.settings.stages
+    in_use = [cell for name in with_tests for cell in cells(name, stages[name])]
+    varying = [axis for axis in ("python", "deps") if any(axis in axes(stages[name]) for name in with_tests)]
+    _add(project, install, rows=_rows(in_use, varying), installs=True)
+    for name, settings in stages.items():
+        _add(
+            project,
+            partial(stage, name),
+            name=name,
+            rows=_rows(cells(name, settings), axes(settings)),
+            installs=True,
+            python=settings.python if isinstance(settings.python, str) else None,
+            default=name in with_tests if settings.default is None else settings.default,
+        )
+    for work in (
+        coverage_combine,
+        coverage_report,
+        explain,
+        doctor,
+        flaky,
+        replay,
+        ci_generate,
+        ci_prepare,
+        ci_gate,
+    ):
+        _add(project, work, default=work is coverage_report)
+
+
+def _rows(matrix: list[Cell], varying: list[str]) -> list[dict[str, Any]]:
+    rows = dict.fromkeys(tuple(getattr(cell, axis) for axis in varying) for cell in matrix)
+    return [dict(zip(varying, row, strict=True)) for row in rows if row]
+
+
+def _add(
+    project: Project,
+    work: Any,
+    *,
+    name: str = "",
+    rows: list[dict[str, Any]] | None = None,
+    installs: bool = False,
+    python: str | None = None,
+    default: bool = False,
+) -> None:
+    """Sessions that `install` may run side by side. The rest run alone, and so after them."""
+    name = name or work.__name__.replace("_", "-")
+    if name in nox.registry.get():  # the project's own session of that name stands
+        return
+
+    def session_function(session: nox.Session, **chosen: Any) -> None:
+        # Nox keeps `python` to itself, and `-P` may have changed it.
+        if installs and (session.python or (rows and "python" in rows[0])):
+            chosen["python"] = session.python or None
+        _perform(session, project, partial(work, **chosen), installs=installs)
+
+    session_function.__doc__ = (
+        _STAGE_HELP.get(name, f"Run the stage {name}.") if isinstance(work, partial) else work.__doc__
+    )
+    if rows:
+        nox.parametrize(list(rows[0]), [nox.param(*row.values()) for row in rows])(session_function)
+    nox.session(name=name, python=python, venv_backend="none", default=default, allow_parallel=installs)(
+        session_function
+    )
+
+
+def _perform(session: nox.Session, project: Project, work: Callable[[Call], None], *, installs: bool) -> None:
+    config = session._runner.global_config  # Nox has no public way to its flags
+    console.use_colour(bool(config.color))
+    if config.install_only and not installs:
+        return
+    policy = Policy(
+        trust=bool(config.no_install),
+        rebuild=config.reuse_venv == "never",
+        no_venv=config.force_venv_backend == "none",
+        may_download=config.download_python != "never",
+    )
+    project = replace(project, noxfile=Path(config.noxfile), nox_folder=Path(config.envdir).resolve())
+    try:
+        with interrupts.as_keyboard_interrupt(with_parent=session.parallel):
+            work(
+                Call(
+                    project,
+                    options.parse(session.posargs),
+                    policy,
+                    Path(session.invoked_from),
+                    config.install_only,
+                )
+            )
+    except Skipped as skip:
+        session.skip(skip)
+    except StageError as error:
+        session.error(error)
+    except OSError as error:
+        session.error(describe_os_error(error))
+
+
+def _register_refusals(error: StageError) -> None:
+    """With broken settings our sessions fail, and the project's own still work."""
+    console.say(str(error), "bad")
+
+    def refuse(session: nox.Session) -> None:
+        """Unavailable until the settings are mended."""
+        session.error("the settings must be mended first; see above")
+
+    for name in (*DEFAULT_STAGES, *SESSIONS):
+        if name not in nox.registry.get():
+            nox.session(name=name, venv_backend="none", default=name == "unit")(refuse)

@@ -1,0 +1,1 @@
+"""`[tool.nox-stages]`: its keys, and how they are read and checked."""

@@ -1,0 +1,182 @@
+"""Every settings key, with its type and default. docs/settings.md describes them."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Words = tuple[Text, ...]
+Command = Annotated[Words, Meta(min_length=1)]
+Seconds = Annotated[float, Meta(gt=0, le=10**8)]
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Tally = Annotated[int, Meta(ge=0, le=10**9)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
+Gigabytes = Annotated[float, Meta(ge=0, le=10**9)]
+Variables = dict[Annotated[str, Meta(pattern=r"^[^\s=\x00]+$")], Annotated[str, Meta(pattern=r"^[^\x00]*$")]]
+Backend = Literal["nccl", "xccl", "gloo", "mpi"]
+Launcher = Literal["none", "local", "torchrun", "mpirun", "srun"]
+Step = dict[str, Any]
+
+
+class Table(
+    Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True
+):
+    pass
+
+
+class Sources(Table, frozen=True, kw_only=True):
+    packages: Words = ()
+    constraints: Words = ()
+    find_links: Words = ()
+    index: Text | Words = ()
+
+
+class Install(Sources, frozen=True, kw_only=True):
+    mode: Literal["editable", "wheel", "existing"] = "editable"
+    groups: Words | None = None
+    extras: Words | None = None
+    requirements: Words | None = None
+    build_isolation: bool = True
+    no_deps: bool = False
+    inherit_packages: bool = False
+    env: Variables = {}
+    timeout: Seconds = 3600
+    verify: Text | None = None
+
+
+class DepSet(Sources, frozen=True, kw_only=True):
+    lock: bool = False
+    resolution: Literal["highest", "lowest-direct"] = "highest"
+    prerelease: bool = False
+
+
+class Container(Table, frozen=True, kw_only=True):
+    image: Text | None = None
+    build: Text | None = None
+    name: Text | None = None
+    context: Text = "."
+    engine: Literal["docker", "podman"] | None = None
+    python: Text | None = None
+    options: Words = ()
+
+
+class Needs(Table, frozen=True, kw_only=True):
+    programs: Words = ()
+    disk_gb: Gigabytes = 0
+    memory_gb: Gigabytes = 0
+
+
+class Source(Table, frozen=True, kw_only=True):
+    git: Text | None = None
+    rev: Text | None = None
+
+
+class Checkout(Table, frozen=True, kw_only=True):
+    submodules: bool | Literal["recursive"] = False
+    depth: Tally = 1
+    lfs: bool = False
+
+
+class Ci(Table, frozen=True, kw_only=True):
+    runners: tuple[Text | Command, ...] = ()
+    shards: Annotated[int, Meta(ge=1, le=256)] = 1
+    checkout: Checkout = Checkout()
+    on: Words | None = None
+    skip_label: Text | None = None
+    system_packages: Words = ()
+    secrets: Words = ()
+    cache: Words = ()
+    in_container: bool = False
+    before: tuple[Step, ...] = ()
+    after: tuple[Step, ...] = ()
+    # These describe the whole workflow, so they stand only in `[tool.nox-stages]`.
+    requirement: Text | None = None
+    branch: Text = "main"
+    directory: Text = "."
+    schedules: dict[str, Text] = {}
+    gate_runner: Text | Command = "ubuntu-latest"
+    gate_after: tuple[Step, ...] = ()
+
+
+WORKFLOW_KEYS = ("requirement", "branch", "directory", "schedules", "gate-runner", "gate-after")
+
+
+class Stage(Table, frozen=True, kw_only=True):
+    tests: Words | None = None
+    marker: Text | None = None
+    ignore: Words = ()
+    pytest_args: tuple[str, ...] = ()
+    command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    source: Source | None = None
+    default: bool | None = None
+    platforms: tuple[Literal["linux", "macos", "windows"], ...] = ("linux", "macos", "windows")
+
+    python: Text | Command | None = None
+    deps: Text | Command = "default"
+    install: Install = Install()
+    env: Variables = {}
+    pass_env: Words = ()
+    container: Container | bool = False
+    needs: Needs = Needs()
+    before: tuple[Command, ...] = ()
+
+    workers: Tally | Literal["auto", "logical"] = 0
+    coverage: Literal["branch", "line", "off"] | None = None
+    test_timeout: Seconds = 900
+    collect_timeout: Seconds | None = None
+    timeout: Seconds = 4 * 3600
+
+    launcher: Launcher | None = None
+    launcher_args: tuple[str, ...] = ()
+    world_size: (
+        Count | bool | Literal["devices"] | Annotated[tuple[Count, ...], Meta(min_length=1)] | None
+    ) = None
+    nodes: Count = 1
+    backend: Literal["auto", Backend] = "auto"
+    backend_env: dict[Backend, Variables] = {}
+
+    devices: Tally | Literal["all"] = 0
+    device_wait: Annotated[float, Meta(ge=0, le=10**8)] = 600
+    device_max_used: Percent = 10
+    require_links: bool = False
+    if_unavailable: Literal["fail", "skip"] = "fail"
+
+    retries: Annotated[int, Meta(ge=0, le=100)] = 0
+    fail_on_flaky: bool = False
+    known_failures: Text | Words = ()
+    min_tests: Tally | None = None
+    random_order: bool = False
+    durations: Text | None = None
+
+    ci: Ci = Ci()
+
+    @property
+    def in_lockstep(self) -> bool:
+        return self.launcher not in (None, "none")
+
+
+class Report(Table, frozen=True, kw_only=True):
+    source: Words = ()
+    fail_under: Percent | None = None
+
+
+class Suite(Stage, frozen=True, kw_only=True):
+    """The shape of `[tool.nox-stages]` itself."""
+
+    stages: dict[str, Stage] = {}
+    dep_sets: dict[str, DepSet] = {}
+    report: Report = Report()
+
+
+class Settings(Struct, frozen=True):
+    """After the cascade: each stage is complete."""
+
+    stages: dict[str, Stage]
+    defaults: Stage
+    written: dict[str, dict[str, Any]]  # each stage's own table, as the project wrote it
+    dep_sets: dict[str, DepSet]
+    report: Report
+
+
+def listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (value,) if isinstance(value, str) else value

@@ -1,0 +1,236 @@
+"""What types cannot say: keys that contradict each other, and paths that must exist."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from nox_stages.errors import StageError, nearest
+from nox_stages.settings.load import TABLE
+from nox_stages.settings.model import WORKFLOW_KEYS, Container, Settings, Sources, Stage, listed
+from nox_stages_agent.job import RANK_VARIABLES
+
+Fault = tuple[str, str]  # a key, and what is wrong with it
+EVENTS = ("pull-request", "push", "manual")
+_PYTEST_KEYS = ("tests", "marker", "ignore", "pytest-args", "workers", "random-order")
+_COVERAGE_FILES = (
+    "COVERAGE_FILE",
+    "COVERAGE_RCFILE",
+    "COVERAGE_PROCESS_START",
+    "COVERAGE_PROCESS_CONFIG",
+    "COVERAGE_FORCE_CONFIG",
+)
+
+
+def why_owned(name: str, stage: Stage) -> str | None:
+    """Why `env` may not set a variable, if it may not."""
+    if name in RANK_VARIABLES:
+        instead = {"WORLD_SIZE": "; use the key `world-size`", "BACKEND": "; use the key `backend`"}
+        return f"the suite sets {name} itself{instead.get(name, '')}"
+    if name in _COVERAGE_FILES or name.startswith("NOX_STAGES_"):
+        return f"the suite owns {name}"
+    if stage.devices:
+        from nox_stages.gpus import MASK_VARIABLES
+
+        if name in MASK_VARIABLES:
+            return f"`devices` sets {name}; to limit the choice, set it in the shell"
+    return None
+
+
+def check(settings: Settings, root: Path) -> None:
+    for name, stage in settings.stages.items():
+        own = settings.written[name]
+        for faults in (
+            _selection(stage, own),
+            _ranks(stage, own),
+            _variables(stage),
+            _container(stage),
+            _matrix(stage, settings),
+            _ci(stage, own),
+            _paths(stage, root),
+        ):
+            for key, fault in faults:
+                where = f"{TABLE}.stages.{name}" if _is_written(own, key) else TABLE
+                raise StageError(f"{where}.{key}: {fault}")
+    for name, dep_set in settings.dep_sets.items():
+        for key, path in _source_paths(dep_set):
+            if absence := missing(root, path):
+                raise StageError(f"{TABLE}.dep-sets.{name}.{key}: {absence}")
+    for source in settings.report.source:
+        if "/" in source and "*" not in source and (absence := missing(root, source)):
+            raise StageError(f"{TABLE}.report.source: {absence}")
+
+
+def _is_written(own: object, key: str) -> bool:
+    for step in key.split(".", 2):
+        if not isinstance(own, dict) or step not in own:
+            return False
+        own = own[step]
+    return True
+
+
+def missing(root: Path, path: str) -> str | None:
+    """What to say of a path that does not exist, with the nearest one that does."""
+    if os.path.exists(root / path):
+        return None
+    found = root
+    for step in Path(path).parts[:20]:
+        if not os.path.exists(found / step):
+            step = nearest(step, os.listdir(found) if os.path.isdir(found) else [])  # noqa: PLW2901
+        found /= step
+    hint = f" Did you mean {Path(os.path.relpath(found, root)).as_posix()}?" if found != root else ""
+    return f"{path} does not exist.{hint}"
+
+
+def _selection(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
+    if "command" in own:
+        for key in own.keys() & _PYTEST_KEYS:
+            yield key, "is for pytest, and this stage runs a `command`. Remove one of the two."
+    if stage.tests == ():
+        yield "tests", "is empty. Name a folder or file, or remove the key."
+    if stage.source and not (
+        stage.source.git and re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", stage.source.rev or "")
+    ):
+        yield "source", "needs `git`, and as `rev` a full commit id. A branch or tag could change under you."
+    if not stage.platforms:
+        yield "platforms", "is empty, so the stage would run nowhere"
+
+
+def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
+    if stage.world_size is True:
+        yield "world-size", 'must be a number of ranks, a list of them, "devices" or false'
+    if stage.world_size is False and stage.in_lockstep:
+        yield "world-size", f'false suits only launcher = "none"; {stage.launcher} needs a number of ranks'
+    if stage.world_size == "devices" and not stage.devices:
+        yield "world-size", '"devices" follows the key `devices`, which is not set'
+    if stage.in_lockstep and own.get("workers"):
+        yield (
+            "workers",
+            f"every rank runs every test under {stage.launcher}, so xdist cannot share them out. Remove it.",
+        )
+    if "launcher-args" in own and stage.launcher_args and stage.launcher in (None, "none", "local"):
+        yield "launcher-args", 'are for the launchers "torchrun", "mpirun" and "srun". Set `launcher`.'
+    if stage.nodes > 1 and (stage.in_lockstep or "nodes" in own):
+        if stage.launcher not in ("mpirun", "srun"):
+            yield "nodes", 'only the launchers "mpirun" and "srun" span machines'
+        if stage.container:
+            yield "nodes", "a `container` runs on one machine. Remove one of the two."
+        sizes = stage.world_size if isinstance(stage.world_size, tuple) else (stage.world_size,)
+        if any(isinstance(size, int) and size < stage.nodes for size in sizes):
+            yield (
+                "world-size",
+                f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})",
+            )
+        if stage.devices and stage.launcher == "mpirun":
+            yield "devices", "are chosen on this machine only. Use srun, or remove the key."
+    if stage.launcher == "srun" and stage.devices == "all":
+        yield "devices", "Slurm needs a number of GPUs for each node"
+
+
+def _variables(stage: Stage) -> Iterator[Fault]:
+    tables = {"env": stage.env, **{f"backend-env.{name}": env for name, env in stage.backend_env.items()}}
+    for key, variables in tables.items():
+        for name in variables:
+            if reason := why_owned(name, stage):
+                yield f"{key}.{name}", f"{reason}. Remove it here."
+
+
+def _container(stage: Stage) -> Iterator[Fault]:
+    container = stage.container
+    if container is False:
+        return
+    if container is True or sum(map(bool, (container.image, container.build, container.name))) != 1:
+        yield "container", "needs exactly one of `image`, `build` and `name`"
+    elif container.name and container.options:
+        yield (
+            "container.options",
+            "cannot change a container that is already running. Give them where it is started.",
+        )
+    elif (container.image or container.name or "").startswith("-"):
+        yield "container", "an image or name cannot begin with -"
+
+
+def _matrix(stage: Stage, settings: Settings) -> Iterator[Fault]:
+    for name in listed(stage.deps):
+        if name not in settings.dep_sets:
+            yield (
+                "deps",
+                f'no set is called "{name}". Did you mean "{nearest(name, settings.dep_sets)}"? Or define it under dep-sets.',
+            )
+    for key, values in (
+        ("python", stage.python),
+        ("deps", stage.deps),
+        ("world-size", stage.world_size),
+        ("ci.runners", stage.ci.runners),
+    ):
+        if isinstance(values, tuple) and len(set(values)) < len(values):
+            yield key, "lists a value twice"
+
+
+def _ci(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
+    for key in WORKFLOW_KEYS:
+        if _is_written(own, f"ci.{key}"):
+            yield f"ci.{key}", f"describes the whole workflow. Move it to [{TABLE}]."
+    events = [*EVENTS, *stage.ci.schedules]
+    for event in stage.ci.on or ():
+        if event not in events:
+            yield (
+                "ci.on",
+                f'"{event}" is no event and no name in ci.schedules. Did you mean "{nearest(event, events)}"?',
+            )
+    for name, cron in stage.ci.schedules.items():
+        if name in EVENTS or not re.fullmatch(r"([\w*/,-]+ ){4}[\w*/,-]+", cron):
+            yield f"ci.schedules.{name}", 'needs a name of its own and five cron fields, such as "0 3 * * 6"'
+    ci, container = stage.ci, stage.container
+    in_workflow = {
+        "ci.runners": [label for runner in ci.runners for label in listed(runner)],
+        "ci.skip-label": [ci.skip_label or ""],
+        "ci.requirement": [ci.requirement or ""],
+        "ci.branch": [ci.branch],
+        "ci.directory": [ci.directory],
+        "python": listed(stage.python or ()),
+        "container": [container.image or "", *container.options]
+        if ci.in_container and isinstance(container, Container)
+        else [],
+    }
+    for key, texts in in_workflow.items():
+        if any("${{" in text or not text.isprintable() for text in texts):
+            yield key, "is written into the workflow as plain text, so it cannot hold ${{ or a line break"
+    for key, steps in (("before", ci.before), ("after", ci.after), ("gate-after", ci.gate_after)):
+        if any(len(step.keys() & {"run", "uses"}) != 1 for step in steps):
+            yield f"ci.{key}", "each step is a table in GitHub's own form, with either `run` or `uses`"
+    for secret in stage.ci.secrets:
+        if not re.fullmatch(r"[A-Za-z_]\w*", secret, re.ASCII):
+            yield "ci.secrets", f"{secret!r} is not the name of a secret"
+    for package in stage.ci.system_packages:
+        if not re.fullmatch(r"[a-zA-Z0-9][\w+.:=~@-]*", package, re.ASCII):
+            yield "ci.system-packages", f"{package!r} is not the name of a package"
+    if stage.command and stage.ci.shards > 1 and _is_written(own, "ci.shards"):
+        yield "ci.shards", "a `command` is one test, and cannot be shared out"
+    if (
+        stage.ci.in_container
+        and _is_written(own, "ci.in-container")
+        and not getattr(stage.container, "image", None)
+    ):
+        yield "ci.in-container", "needs `container.image`"
+
+
+def _source_paths(sources: Sources) -> Iterator[tuple[str, str]]:
+    for key, paths in (("constraints", sources.constraints), ("find-links", sources.find_links)):
+        yield from ((key, path) for path in paths if "://" not in path)
+
+
+def _paths(stage: Stage, root: Path) -> Iterator[Fault]:
+    paths = [(f"install.{key}", path) for key, path in _source_paths(stage.install)]
+    paths += [
+        ("install.requirements", path) for path in stage.install.requirements or () if "://" not in path
+    ]
+    paths += [("known-failures", path) for path in listed(stage.known_failures)]
+    if not stage.source:
+        paths += [("tests", path.partition("::")[0]) for path in stage.tests or ()]
+        paths += [("ignore", path.partition("::")[0]) for path in stage.ignore if "*" not in path]
+    if isinstance(stage.container, Container) and stage.container.build:
+        paths += [("container.build", stage.container.build), ("container.context", stage.container.context)]
+    for key, path in paths:
+        if fault := missing(root, path):
+            yield key, fault

@@ -1,0 +1,1 @@
+"""Goes on PYTHONPATH where nothing may be installed, so it holds nothing but the hook."""

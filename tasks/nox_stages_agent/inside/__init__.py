@@ -1,0 +1,1 @@
+"""What runs inside every Python process of a stage."""

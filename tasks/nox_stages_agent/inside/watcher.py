@@ -1,0 +1,91 @@
+"""A thread that acts on signals while the main thread is stuck in C, as it is in a collective.
+
+Python's own handlers would wait for the main thread. faulthandler's run at once and write to a pipe,
+which wakes this thread; and `signal.getsignal` still shows the default that the project expects.
+"""
+
+import _thread
+import faulthandler
+import os
+import signal
+import sys
+from collections.abc import Callable
+from os import read, write  # bound once, since tests and gevent replace them
+from time import sleep
+
+from nox_stages_agent import system
+
+_new_lock = _thread.allocate_lock
+_start_thread = _thread.start_new_thread
+_thread_id = _thread.get_native_id
+_PAUSE = b"\0"
+
+
+class Watcher:
+    """Calls `on_wake` after SIGTERM or the signal to save; on Windows, a few times a second."""
+
+    def __init__(self, on_wake: Callable[[], None], holds_sigterm: bool) -> None:
+        self._on_wake = on_wake
+        self._running = _new_lock()
+        self._native_id = 0
+        self.holds_sigterm = holds_sigterm
+        self._reading, self._writing = os.pipe()
+        if sys.platform != "win32":
+            os.set_blocking(self._writing, False)
+            faulthandler.register(system.SAVE_SIGNAL, self._writing)
+            if holds_sigterm:
+                faulthandler.register(signal.SIGTERM, self._writing)
+        self.resume()
+
+    def resume(self) -> None:
+        if self._running.acquire(blocking=False):
+            try:
+                _start_thread(self._watch, ())
+            except RuntimeError:  # Python is shutting down, or the system is out of threads
+                self._running.release()
+                self.release_sigterm()
+
+    def pause(self) -> None:
+        """End the thread, since forking beside one raises a warning in the project's code."""
+        if self._running.locked():
+            write(self._writing, _PAUSE)
+            if self._running.acquire(timeout=10):
+                self._running.release()
+        for _ in range(1000):
+            if not system.read_proc(self._native_id, "comm"):
+                break
+            sleep(0.0001)
+
+    def release_sigterm(self) -> None:
+        """Give SIGTERM its usual effect again."""
+        if (
+            sys.platform != "win32"
+            and self.holds_sigterm
+            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        ):
+            faulthandler.unregister(signal.SIGTERM)
+            self.holds_sigterm = False
+
+    def close(self) -> None:
+        os.close(self._reading)
+        os.close(self._writing)
+
+    def _watch(self) -> None:
+        self._native_id = _thread_id()
+        try:
+            if sys.platform == "win32":
+                while True:
+                    sleep(0.2)
+                    self._on_wake()
+            else:
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                while text := read(self._reading, 65536):
+                    if text.strip(_PAUSE):
+                        self._on_wake()
+                    if _PAUSE in text:
+                        return
+                self.release_sigterm()  # the project closed our descriptors, as daemons do
+        except OSError:
+            self.release_sigterm()
+        finally:
+            self._running.release()

@@ -1,0 +1,135 @@
+"""What Nox asks of the agent. Paths are those of the place where it runs."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+# Holds "<agent's folder><os.pathsep><launch folder>". Empty means "leave this process alone".
+JOB_VARIABLE = "NOX_STAGES_JOB"
+# Set for ranks alone: the address at which their parent reached the supervisor.
+SUPERVISOR_VARIABLE = "NOX_STAGES_SUPERVISOR"
+ADDRESS_FILE = "channel.json"
+RANK_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "BACKEND",
+)
+# Stands in a launcher's words, and in MASTER_PORT, for a port that is free when the launch begins.
+FREE_PORT = "<free port>"
+
+# A test's outcome is the first of these that any of its ranks had.
+WORST_FIRST = ("crashed", "timeout", "failed", "flaky", "xfailed", "xpassed", "passed", "skipped")
+BAD = WORST_FIRST[:3]
+
+
+class Measure(NamedTuple):
+    """How each process measures coverage. What is unset follows the project's coverage settings."""
+
+    root: str
+    config_file: str | None
+    branch: bool | None
+    source: list[str]
+    fallback_source: list[str]  # used where the project's settings name nothing to measure
+    twins: list[list[str]]  # pairs of a folder in the project and its installed copy
+
+
+class Share(NamedTuple):
+    """Tests that a stage selects: under `paths` (else all that pytest finds), matching `marker`."""
+
+    paths: list[str]
+    marker: str | None
+
+
+class Selection(NamedTuple):
+    own: Share
+    others: list[Share]  # what other stages take away from this one
+    never: list[str]
+    user_words: list[str]
+
+
+class Known(NamedTuple):
+    """A listed failure that applies to this run."""
+
+    test: str
+    style: str  # how `test` is compared; see `known.py`
+    match: str | None
+    skip: bool
+    reason: str
+
+
+class Job(NamedTuple):
+    argv: list[str]
+    cwd: str
+    env: dict[str, str]
+    unset: list[str]
+    prepend: dict[str, str]  # folders to put first in list variables such as PATH
+    work: str
+    command: str | None  # the test id of a command stage; None for pytest
+    ranks: int  # 0 where one process runs
+    launcher: list[str]  # the words before a rank's command; none where the supervisor starts the ranks
+    rank_python: str
+    many_hosts: bool
+    queued: bool  # the launcher may wait in a queue, which only `timeout` limits
+    check_mpi: bool
+    test_timeout: float
+    collect_timeout: float
+    timeout: float
+    spent: float  # of the timeout, by `before` commands
+    retries: int
+    seed: int | None  # shuffles the tests
+    shard: list[int] | None
+    durations: dict[str, float]
+    only: list[str] | None
+    known: list[Known]
+    selection: Selection | None
+    measure: Measure | None
+    hook_in_path: bool  # the start-up hook is reached through PYTHONPATH, as nothing may be installed
+
+
+def as_json(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {name: as_json(field) for name, field in value._asdict().items()}
+    return [as_json(item) for item in value] if isinstance(value, list) else value
+
+
+def selection_from(fields: dict[str, Any]) -> Selection:
+    shares: dict[str, Any] = {
+        "own": Share(**fields["own"]),
+        "others": [Share(**other) for other in fields["others"]],
+    }
+    return Selection(**fields | shares)
+
+
+def job_from(fields: dict[str, Any]) -> Job:
+    nested: dict[str, Any] = {
+        "selection": fields["selection"] and selection_from(fields["selection"]),
+        "known": [Known(**entry) for entry in fields["known"]],
+        "measure": fields["measure"] and Measure(**fields["measure"]),
+    }
+    return Job(**fields | nested)
+
+
+def environment(env: dict[str, str], unset: list[str], prepend: dict[str, str]) -> dict[str, str]:
+    """The place's own variables with a job's on top."""
+    result = {name: value for name, value in os.environ.items() if name not in unset} | env
+    for name, folder in prepend.items():
+        result[name] = os.pathsep.join(filter(None, [folder, result.get(name)]))
+    return result
+
+
+def agent_home() -> str:
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def read_json(*path: str) -> Any:
+    with open(os.path.join(*path), encoding="utf-8") as file:
+        return json.load(file)
+
+
+def write_json(path: str, value: Any, mode: int = 0o644) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
+        json.dump(value, file)

@@ -1,0 +1,46 @@
+"""Reads and adapts pytest's options for life under the supervisor."""
+
+import sys
+
+import pytest
+
+
+def is_debugging(config: pytest.Config) -> bool:
+    asked = config.getoption("usepdb", False) or config.getoption("trace", False)
+    return bool(asked) or "pydevd" in sys.modules
+
+
+def own_timeout(item: pytest.Item) -> float | None:
+    marker = item.get_closest_marker("stage_timeout")
+    if marker is None:
+        return None
+    seconds = marker.args[0] if marker.args else marker.kwargs.get("seconds")
+    if not isinstance(seconds, (int, float)) or not seconds > 0:
+        raise pytest.UsageError(
+            f"{item.nodeid}: stage_timeout needs a number of seconds above 0, not {seconds!r}"
+        )
+    return seconds
+
+
+def adapt(config: pytest.Config, rank: int | None, maxfail: int | None) -> None:
+    option = config.option
+    if maxfail is not None:  # earlier launches have used up some of it
+        option.maxfail = maxfail
+    if hasattr(option, "numprocesses"):
+        # xdist may run a crashed test again by itself. The supervisor starts fresh workers instead.
+        option.maxworkerrestart = "0"
+        if rank is not None or (is_debugging(config) and option.numprocesses):
+            option.numprocesses, option.dist, option.tx = None, "no", []
+    if rank:
+        # Ranks would overwrite each other's files, and wipe each other's folders.
+        for name in ("basetemp", "xmlpath"):
+            if path := getattr(option, name, None):
+                stem, dot, ending = str(path).rpartition(".") if name == "xmlpath" else (str(path), "", "")
+                setattr(option, name, f"{stem}-rank{rank}{dot}{ending}" if stem else f"{path}-rank{rank}")
+
+
+def leave_failures_to_the_suite(config: pytest.Config) -> None:
+    """It prints each failure once for all ranks, so rank 0's pytest need not."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is not None:
+        terminal.summary_failures = terminal.summary_errors = lambda: None

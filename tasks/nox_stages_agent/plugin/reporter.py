@@ -1,0 +1,211 @@
+"""Tells the supervisor what this pytest process does, and waits for its word where ranks must agree."""
+
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from nox_stages_agent.inside.process import Process
+from nox_stages_agent.job import ADDRESS_FILE, SUPERVISOR_VARIABLE, read_json, selection_from
+from nox_stages_agent.plugin import options
+from nox_stages_agent.plugin.outcomes import Tally, describe, printable
+from nox_stages_agent.plugin.selection import Selector
+from nox_stages_agent.wire import Message, Wire, connect
+
+Wrapper = Generator[None, Any, None]
+_SAVE_EVERY = 1.0  # seconds of finished tests that a crash may cost
+
+
+class Reporter:
+    def __init__(self, config: pytest.Config, parser: pytest.Parser, process: Process) -> None:
+        self._config = config
+        self._process = process
+        self._clock = time.monotonic  # out of reach of tests that freeze time
+        self._saved_at = self._pinged_at = self._clock()
+        self._tracer = sys.gettrace()
+        self._positions: dict[pytest.Item, int] = {}
+        self._tally: Tally | None = None
+        self._session: pytest.Session | None = None
+        self._stop_reason = ""
+        self._worker = getattr(config, "workerinput", {}).get("workerid")
+        welcome = self._connect()
+        self._lockstep: bool = welcome["lockstep"]
+        self._mpi_size: int = welcome["mpi_size"]
+        if process.cannot_measure:
+            self._refuse(
+                f"coverage could not start: {process.cannot_measure}. Check the project's coverage settings."
+            )
+        self._selector = Selector(config, parser, selection_from(welcome["selection"]))
+        if not self._selector.choose_arguments():
+            self._ask("elsewhere", paths=self._selector.user_paths)
+        if self._worker is None:
+            self._wire.send(
+                "configured",
+                maxfail=config.option.maxfail or 0,
+                debugging=options.is_debugging(config),
+                uncaptured=config.option.capture != "fd",
+                narrowed=self._selector.narrowed,
+                paths=self._selector.user_paths,
+            )
+        options.adapt(config, self._rank if self._lockstep else None, welcome["maxfail"])
+
+    def _connect(self) -> Message:
+        address = read_json(self._process.launch, ADDRESS_FILE)
+        reached = os.environ.get(SUPERVISOR_VARIABLE)  # where this rank's parent found it
+        connection = connect([reached] if reached else address["hosts"], address["port"])
+        self._wire = Wire.over_socket(connection)
+        self._rank = int(os.environ["RANK"]) if reached else 0
+        self._pid = os.getpid()
+        if sys.platform != "win32":
+            # A forked child would hold the connection open, and hide this process's death.
+            os.register_at_fork(after_in_child=lambda: _drop(connection))
+        entry = os.path.basename(self._process.entry)
+        return self._ask(
+            "pytest", token=address["token"], rank=self._rank, worker=self._worker, pid=self._pid, entry=entry
+        )
+
+    def _ask(self, kind: str, **fields: Any) -> Message:
+        self._wire.send(kind, **fields)
+        answer = self._wire.receive()
+        if answer is None:  # the supervisor has gone, so nothing more would be recorded
+            os._exit(1)
+        return answer
+
+    def _refuse(self, message: str) -> None:
+        self._ask("refusal", message=message)
+
+    def pytest_sessionstart(self) -> None:
+        if self._lockstep and self._rank == 0:
+            options.leave_failures_to_the_suite(self._config)
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return self._selector.ignores(str(collection_path)) or None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            tolerated = self._config.option.continue_on_collection_errors
+            test = printable(report.nodeid or ".")
+            self._wire.send("collector", test=test, part=describe(report), tolerated=tolerated)
+        elif self._clock() > self._pinged_at + 1:
+            self._pinged_at = self._clock()
+            self._wire.send("progress")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Wrapper:
+        """Comes after every other plugin has marked, dropped and ordered the tests."""
+        items = [item for item in session.items if self._selector.keeps(item)]
+        timeouts = {n: limit for n, item in enumerate(items) if (limit := options.own_timeout(item))}
+        self._refuse_foreign_mpi()
+        self._save_now_and_then()
+        answer = self._ask("collected", tests=_unique_ids(items), timeouts=timeouts)
+        self._positions = {items[position]: position for position in answer["positions"]}
+        if dropped := [item for item in session.items if item not in self._positions]:
+            self._config.hook.pytest_deselected(items=dropped)
+        session.items[:] = self._positions
+        yield
+
+    def _refuse_foreign_mpi(self) -> None:
+        """Under another MPI's launcher, every rank believes itself alone, and most tests pass."""
+        mpi = sys.modules.get("mpi4py.MPI") if self._mpi_size else None
+        if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+            size, expected, self._mpi_size = mpi.COMM_WORLD.Get_size(), self._mpi_size, 0
+            if size != expected:
+                self._refuse(
+                    f"MPI sees a world of {size}, not of {expected}: the launcher does not belong to the MPI library "
+                    "that mpi4py loaded. Use that library's mpirun, or give srun its `--mpi=` option in `launcher-args`."
+                )
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        if item not in self._positions:  # made up by a plugin after collection
+            yield
+            return
+        self._tally = tally = Tally()
+        self._wire.send("start", position=self._positions[item])
+        result = yield
+        self._tally = None
+        if os.getpid() != self._pid:  # the test forked, and its child came back here
+            os._exit(0)
+        if result.excinfo:  # the session is ending, and will say why
+            return
+        self._refuse_foreign_mpi()
+        self._notice_lost_tracer(item)
+        self._save_now_and_then()
+        fields: dict[str, Any] = {"part": tally.result(), "duration": tally.duration, "exits": tally.exits}
+        if not self._lockstep:
+            self._wire.send("finish", **fields)
+        elif not (answer := self._ask("finish", **fields))["proceed"] and answer["more"]:
+            item.session.shouldfail = "these ranks stop here"
+
+    def _notice_lost_tracer(self, item: pytest.Item) -> None:
+        if self._tracer is not None and sys.gettrace() is None:
+            self._process.note_trouble(
+                f"stopped being measured at {item.nodeid}, which removed the trace function"
+            )
+            self._tracer = None
+
+    def _save_now_and_then(self) -> None:
+        if self._clock() - self._saved_at >= _SAVE_EVERY:
+            self._process.save(final=False)
+            self._saved_at = self._clock()
+
+    @pytest.hookimpl(tryfirst=True, hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Wrapper:
+        if self._tally and self._lockstep:
+            self._tally.note_exit(call)
+        yield
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._tally and (part := self._tally.add(report)):
+            self._wire.send("failing", part=part)
+
+    def pytest_enter_pdb(self) -> None:
+        self._tracer = None
+        self._wire.send("debugger")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error and not hasattr(node, "workeroutput"):
+            status = None
+            with suppress(Exception):  # execnet offers no public way to the status
+                status = node.gateway._io.popen.wait(timeout=2)
+            self._wire.send("worker_down", worker=node.gateway.id, status=status)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._stop_reason = printable(str(excinfo.value)) or excinfo.typename
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
+        self._session = session
+        self._wire.send("progress")
+        yield
+        # xdist kills a worker that is slow to exit, so it cannot wait until then.
+        self._process.save()
+        maxfail = bool(self._config.option.maxfail) and session.testsfailed >= self._config.option.maxfail
+        self._wire.send("closing", reason=self._stop_reason, maxfail=maxfail, status=int(session.exitstatus))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        # Plugins that wrap `pytest_sessionfinish` may have changed the status since.
+        self._wire.send("exiting", status=self._session and int(self._session.exitstatus))
+
+
+def _drop(connection: Any) -> None:
+    with suppress(OSError):
+        os.close(connection.detach())
+
+
+def _unique_ids(items: list[pytest.Item]) -> list[str]:
+    """Some plugins, and `--keep-duplicates`, collect one id several times."""
+    seen: Counter[str] = Counter()
+    ids = []
+    for item in items:
+        seen[item.nodeid] += 1
+        ids.append(printable(item.nodeid) + (f" #{seen[item.nodeid]}" if seen[item.nodeid] > 1 else ""))
+    return ids

@@ -1,0 +1,109 @@
+"""Keeps a session to its stage's tests. pytest has parsed the arguments, so it is known which are paths."""
+
+import os
+from collections import Counter
+from glob import glob
+from pathlib import Path
+
+import pytest
+from _pytest.mark.expression import Expression
+
+from nox_stages_agent.job import Selection, Share
+
+# Options by which a user runs less than the stage.
+_NARROWING = (
+    "keyword",
+    "markexpr",
+    "deselect",
+    "ignore",
+    "ignore_glob",
+    "lf",
+    "stepwise",
+    "inifilename",
+    "override_ini",
+)
+
+
+def _within(inner: str, outer: str) -> bool:
+    """Whether one absolute path or test id is, or lies in, another."""
+    inner, outer = os.path.normcase(inner), os.path.normcase(outer)
+    return inner == outer or inner.startswith((outer.rstrip(os.sep) + os.sep, outer + "::", outer + "["))
+
+
+def _absolute(argument: str) -> str:
+    path, separator, names = argument.partition("::")
+    return os.path.abspath(path) + separator + names
+
+
+class Selector:
+    def __init__(self, config: pytest.Config, parser: pytest.Parser, selection: Selection) -> None:
+        self._config = config
+        self._own = selection.own
+        self._others = [Share([*map(_absolute, share.paths)], share.marker) for share in selection.others]
+        whole = [path for share in self._others if share.marker is None for path in share.paths]
+        self._excluded = [*map(_absolute, selection.never), *whole]
+        configured = parser.parse_known_args(config.getini("addopts")).file_or_dir
+        given = Counter(config.option.file_or_dir) - Counter([*selection.own.paths, *configured])
+        self.user_paths: list[str] = list(given.elements())
+        theirs, plain = parser.parse_known_args(selection.user_words), parser.parse_known_args([])
+        narrowing = [name for name in _NARROWING if getattr(theirs, name, None) != getattr(plain, name, None)]
+        self.narrowed = bool(self.user_paths or narrowing)
+        self._roots: list[str] = selection.own.paths or configured or self._testpaths()
+
+    def _testpaths(self) -> list[str]:
+        patterns = self._config.getini("testpaths") if self._config.rootpath == Path.cwd() else []
+        return [path for pattern in patterns for path in sorted(glob(pattern, recursive=True))] or ["."]
+
+    def choose_arguments(self) -> bool:
+        """Set what pytest collects. Returns False if the user named only tests of other stages."""
+        if self._config.option.pyargs:
+            self._config.args[:] = self.user_paths or self._config.args
+            return True
+        if self.user_paths:
+            chosen = [path for given in self.user_paths for path in self._our_part_of(given)]
+        else:
+            chosen = self._own.paths or self._config.args
+        # pytest collects what it is given even if it is to be ignored, as with `testpaths`.
+        kept = [path for path in dict.fromkeys(chosen) if not self.ignores(_absolute(path))]
+        self._config.args[:] = kept
+        return bool(kept) or not self.user_paths
+
+    def _our_part_of(self, given: str) -> list[str]:
+        if not os.path.exists(given.partition("::")[0]):
+            return [given]  # for pytest to refuse
+        if any(_within(_absolute(given), _absolute(root)) for root in self._roots):
+            return [given]
+        return [root for root in self._roots if _within(_absolute(root), _absolute(given))]
+
+    def ignores(self, path: str) -> bool:
+        return any(_within(path, excluded) for excluded in self._excluded)
+
+    def keeps(self, item: pytest.Item) -> bool:
+        where = "::".join([str(item.path), *item.nodeid.split("::", 1)[1:]])
+
+        def takes(share: Share) -> bool:
+            inside = not share.paths or any(_within(where, path) for path in share.paths)
+            return inside and _is_marked(item, share.marker)
+
+        # Our own marker is on the command line too, but a user's `-m` replaces that one.
+        return _is_marked(item, self._own.marker) and not any(map(takes, self._others))
+
+
+_expressions: dict[str, Expression] = {}
+
+
+def _is_marked(item: pytest.Item, marker: str | None) -> bool:
+    if not marker:
+        return True
+    if marker not in _expressions:
+        try:
+            _expressions[marker] = Expression.compile(marker)
+        except Exception as error:  # its class differs between versions of pytest
+            raise pytest.UsageError(
+                f"a stage's `marker` is not a valid expression: {marker}: {error}"
+            ) from None
+
+    def has_mark(name: str, /, **arguments: object) -> bool:
+        return any(arguments.items() <= mark.kwargs.items() for mark in item.iter_markers(name))
+
+    return _expressions[marker].evaluate(has_mark)

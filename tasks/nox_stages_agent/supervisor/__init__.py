@@ -1,0 +1,1 @@
+"""Starts, watches and ends a stage's processes. Needs only the standard library."""

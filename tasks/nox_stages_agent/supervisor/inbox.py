@@ -1,0 +1,50 @@
+"""One queue for all that happens, so that a single thread makes every decision."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from nox_stages_agent.wire import Message, Wire
+
+_BACKLOG = 256  # chunks of output; beyond it, the writer waits as it would for a slow terminal
+
+
+def in_background(work: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=args, daemon=True)
+    thread.start()
+    return thread
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._queue: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._throttled = True
+
+    def post(self, kind: str, **fields: Any) -> None:
+        while kind == "output" and self._throttled and self._queue.qsize() > _BACKLOG:
+            time.sleep(0.005)
+        self._queue.put({"kind": kind, **fields})
+
+    def take(self, wait: float) -> Message | None:
+        try:
+            return self._queue.get(timeout=wait)
+        except queue.Empty:
+            return None
+
+    def follow(self, wire: Wire, /, **tags: Any) -> None:
+        """Post each message of a peer, and then "closed"."""
+        while message := wire.receive():
+            self.post(**message | tags)
+        self.post("closed", **tags)
+
+    @contextmanager
+    def unthrottled(self) -> Iterator[None]:
+        """For the moments when the deciding thread waits on something that output may be ahead of."""
+        self._throttled = False
+        try:
+            yield
+        finally:
+            self._throttled = True

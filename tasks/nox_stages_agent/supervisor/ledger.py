@@ -1,0 +1,99 @@
+"""Keeps account of the tests across launches: which are to run, which have, and which run again."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nox_stages_agent.job import BAD, WORST_FIRST, Job
+from nox_stages_agent.known import Matcher
+
+Part = dict[str, Any]  # how a test went on one rank: rank, outcome, message, text, stacks
+
+
+def _what_went_wrong(part: Part) -> str:
+    """Not the source lines that pytest quotes: those would match whichever of them failed."""
+    lines = part.get("text", "").splitlines()
+    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return "\n".join([part["message"], *(errors or lines)])
+
+
+class Ledger:
+    def __init__(self, job: Job, emit: Callable[..., None]) -> None:
+        self._job = job
+        self._emit = emit
+        self._known = Matcher(job.known)
+        self.collected: list[str] | None = None
+        self.planned: list[str] = []
+        self.maxfail = 0
+        self.recorded = 0
+        self._launches: dict[str, set[int]] = {}
+        self._failing: dict[str, int] = {}  # unexcused failures, and the launch of each
+
+    def admit(self, collected: list[str]) -> None:
+        """Plan the stage from its first collection."""
+        job = self._job
+        self.collected = tests = collected
+        cut = ""
+        if job.only is not None:
+            # A file that could not be collected then stands for its tests. A test that has gone is not run.
+            in_file: dict[str, list[str]] = {}
+            for test in collected:
+                in_file.setdefault(test.partition("::")[0], []).append(test)
+            wanted = (test for one in job.only for test in ([one] if "::" in one else in_file.get(one, ())))
+            tests = list(dict.fromkeys(wanted))
+        if job.shard or job.seed is not None:
+            from nox_stages_agent.supervisor import schedule
+
+            if job.shard:
+                cut = schedule.digest(tests, job.durations)
+                tests = schedule.shard(tests, job.shard[0], job.shard[1], job.durations)
+            if job.seed is not None:
+                tests = schedule.shuffled(tests, job.seed)
+        self.planned = tests
+        self._emit("planned", tests=tests, collected=collected, cut=cut)
+        for test in tests if job.known else ():
+            if (number := self._known.skipping(test)) is not None:
+                part = {"rank": None, "outcome": "skipped", "message": job.known[number].reason}
+                self._enter(test, 0, "skipped", 0.0, [part], number)
+
+    def positions(self, collected: list[str]) -> dict[str, int]:
+        """Where the planned tests stand in a later collection."""
+        assert self.collected is not None
+        if len(collected) == len(self.collected) and set(collected) != set(self.collected):
+            # Ids made of addresses or random values change between launches, but keep their places.
+            pairs = zip(collected, self.collected, strict=True)
+            if all(now.partition("[")[0] == before.partition("[")[0] for now, before in pairs):
+                collected = self.collected
+        return {test: position for position, test in enumerate(collected)}
+
+    def record(self, test: str, launch: int, duration: float, parts: list[Part]) -> None:
+        outcomes = [part["outcome"] for part in parts if part["outcome"] in WORST_FIRST]
+        outcome = min(outcomes, key=WORST_FIRST.index)
+        entry = None
+        if outcome in BAD:
+            # Only the first failure counts: what it did to other ranks says nothing of its cause.
+            entry = self._known.excusing(test, _what_went_wrong(parts[0]))
+        self._enter(test, launch, outcome, duration, parts, entry)
+
+    def _enter(
+        self, test: str, launch: int, outcome: str, duration: float, parts: list[Part], entry: int | None
+    ) -> None:
+        self.recorded += 1
+        self._launches.setdefault(test, set()).add(launch)
+        if outcome in BAD and entry is None:
+            self._failing[test] = launch
+        elif self._failing.get(test) != launch:  # under `--dist=each`, one launch reports a test many times
+            self._failing.pop(test, None)
+        self._emit(
+            "attempt", test=test, launch=launch, outcome=outcome, duration=duration, parts=parts, known=entry
+        )
+
+    @property
+    def failures_left(self) -> int:
+        """How many more may fail before `--maxfail` ends the stage."""
+        return self.maxfail - len(self._failing) if self.maxfail else len(self.planned) + 1
+
+    def untried(self) -> list[str]:
+        return [test for test in self.planned if test not in self._launches] if self.failures_left > 0 else []
+
+    def to_retry(self) -> list[str]:
+        return [test for test in self._failing if len(self._launches[test]) <= self._job.retries]

@@ -1,0 +1,51 @@
+"""The supervisor's pipes to Nox. When they close, for whatever reason, the work is cancelled."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+from nox_stages_agent.supervisor.inbox import in_background
+from nox_stages_agent.wire import Message, Wire
+
+
+class NoxLink:
+    def __init__(self) -> None:
+        self._wire = Wire.over_streams(open(0, "rb"), open(1, "wb"))  # noqa: SIM115
+        self._zero = time.monotonic()
+        self.cancelled = False
+        self.on_input: Callable[[int, bytes], None] = lambda rank, data: None
+
+    def await_order(self) -> Message | None:
+        self.emit("ready", pid=os.getpid())
+        order = self._wire.receive()
+        self._zero = time.monotonic()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._cancel)
+        in_background(self._listen)
+        in_background(self._beat)
+        return order
+
+    def _cancel(self, *_: object) -> None:
+        self.cancelled = True
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(5)
+            self._wire.send("alive")
+
+    def _listen(self) -> None:
+        while (message := self._wire.receive()) and message["kind"] == "input":
+            self.on_input(message["rank"], message["data"])
+        self._cancel()
+
+    def emit(self, kind: str, data: bytes = b"", **fields: Any) -> None:
+        before = time.monotonic()
+        self._wire.send(kind, data, **fields)
+        if (blocked := time.monotonic() - before) > 0.5:  # a paused pager holds the tests up too
+            self._zero += blocked
+
+    def now(self) -> float:
+        """Seconds since the work began."""
+        return time.monotonic() - self._zero

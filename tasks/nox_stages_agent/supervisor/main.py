@@ -1,0 +1,77 @@
+"""Takes one order from Nox: run a stage, or run a tool such as the installer."""
+
+import subprocess
+import time
+
+from nox_stages_agent import system
+from nox_stages_agent.job import JOB_VARIABLE, Job, environment, job_from
+from nox_stages_agent.supervisor import container
+from nox_stages_agent.supervisor.inbox import Inbox
+from nox_stages_agent.supervisor.keeper import Keeper
+from nox_stages_agent.supervisor.link import NoxLink
+from nox_stages_agent.wire import Message
+
+
+def serve_nox() -> None:
+    nox = NoxLink()
+    system.own_descendants()
+    order = nox.await_order()
+    if order is None:
+        return
+    began = time.time()
+    try:
+        if order["kind"] == "stage":
+            _run_stage(job_from(order["job"]), nox)
+        elif order["kind"] == "tool":
+            _run_tool(order, nox)
+        else:
+            container.hold(nox)
+    except OSError as error:
+        nox.emit("problem", message=f"the supervisor could not go on: {error}", parts=[])
+    container.hand_back(order["hand_back"], began)
+    nox.emit("done", cancelled=nox.cancelled)
+
+
+def _run_stage(job: Job, nox: NoxLink) -> None:
+    from nox_stages_agent.supervisor.launch import Launch
+    from nox_stages_agent.supervisor.ledger import Ledger
+
+    ledger = Ledger(job, nox.emit)
+    if job.command:
+        ledger.admit([job.command])
+    due = 0
+    for number in range(1, 1_000_000):
+        if job.command and not (ledger.untried() or ledger.to_retry()):
+            return
+        nox.emit("launch", number=number, due=due, retrying=number > 1 and not ledger.untried())
+        before = ledger.recorded
+        goes_on = Launch(job, number, ledger, nox).run()
+        due = len(ledger.untried() or ledger.to_retry())
+        # A launch that settled no test would only do the same again.
+        if not (goes_on and due and ledger.recorded > before) or nox.cancelled:
+            return
+
+
+def _run_tool(order: Message, nox: NoxLink) -> None:
+    inbox = Inbox()
+    keeper = Keeper(inbox)
+    env = environment({**order["env"], JOB_VARIABLE: ""}, order["unset"], order["prepend"])
+    keeper.start(order["argv"], env, order["cwd"], 0, stderr=subprocess.PIPE)
+    status, oom_kills = None, system.oom_kills()
+    while status is None and not nox.cancelled and nox.now() < order["timeout"]:
+        message = inbox.take(0.1) or {"kind": "tick"}
+        if message["kind"] == "output":
+            nox.emit("output", message["data"], errors=message["errors"])
+        elif message["kind"] == "exit":
+            status = message["status"]
+    nox.emit("exit", status=status, how=None if status is None else system.describe_death(status, oom_kills))
+    if status == 0 and order["linger"]:  # what a `before` command started serves the stage
+        nox.emit("lingering")
+        while not nox.cancelled:
+            inbox.take(0.1)
+            keeper.reap()
+    with inbox.unthrottled():
+        keeper.end()
+    while rest := inbox.take(0):
+        if rest["kind"] == "output":
+            nox.emit("output", rest["data"], errors=rest["errors"])
