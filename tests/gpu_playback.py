@@ -105,9 +105,7 @@ def _nvidia(machine: Machine) -> dict[str, str]:
             listing.append(f"  MIG 1g.10gb     Device {instance:2}: (UUID: {mig_uuid(index, instance)})")
         if index in machine.busy:
             processes.append(f"{uuid}, {4000 + index}")
-        cells = [
-            " X " if o == index else "NV12" if machine.linked(index, o) else "SYS" for o in machine.indices
-        ]
+        cells = [" X " if o == index else "NV12" if machine.linked(index, o) else "SYS" for o in machine.indices]
         table.append("\t".join([f"GPU{index}", *cells, "PXB", "0-7", "0", "", "N/A"]))
     table += ["NIC0\t" + "PXB\t" * machine.gpus + " X \t\t", "", "Legend:", "", "  X    = Self"]
     return {

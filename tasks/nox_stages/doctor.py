@@ -112,9 +112,7 @@ def doctor(call: Call) -> None:
     stages, unready = call.project.settings.stages, []
     console.show("")
     named = [word for word in call.options.words if word in stages]
-    for cell in (
-        cell for name in named or stages_with_tests(call.project) for cell in cells(name, stages[name])
-    ):
+    for cell in (cell for name in named or stages_with_tests(call.project) for cell in cells(name, stages[name])):
         name = session_name(cell, stages[cell.stage])
         try:
             missing, notes = obstacles(call, cell)
@@ -123,9 +121,7 @@ def doctor(call: Call) -> None:
             continue
         verdict = console.paint("not ready", "bad") if missing else console.paint("ready", "good")
         console.show(
-            "\n".join(
-                [f"{name}: {verdict}", *(f"  - {' '.join(line.split())}" for line in (*missing, *notes))]
-            )
+            "\n".join([f"{name}: {verdict}", *(f"  - {' '.join(line.split())}" for line in (*missing, *notes))])
         )
         unready += [name] * bool(missing)
     if unready:

@@ -27,9 +27,15 @@ from nox_stages_agent import system
 from nox_stages_agent.job import FREE_PORT
 
 _USUAL_PORT = "29500"
-_LOCAL_LOOP = 'pids=; for rank in $(seq 0 $((WORLD_SIZE - 1))); do RANK=$rank LOCAL_RANK=$rank "$@" & pids="$pids $!"; done; status=0; for pid in $pids; do wait $pid || status=1; done; exit $status'
+_LOCAL_LOOP = (
+    'pids=; for rank in $(seq 0 $((WORLD_SIZE - 1))); do RANK=$rank LOCAL_RANK=$rank "$@" & pids="$pids $!"; done; '
+    "status=0; for pid in $pids; do wait $pid || status=1; done; exit $status"
+)
 # What each rank's parent does for the launchers that set only variables of their own.
-_NUMBER_THE_RANK = 'export RANK=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}} LOCAL_RANK=${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$SLURM_LOCALID}}; exec "$@"'
+_NUMBER_THE_RANK = (
+    "export RANK=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$SLURM_PROCID}} "
+    'LOCAL_RANK=${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$SLURM_LOCALID}}; exec "$@"'
+)
 
 
 def _plain_words(plan: Plan) -> list[str]:
@@ -59,8 +65,7 @@ def _command(plan: Plan, python: str) -> list[str]:
     if not plan.ranks:
         return one
     launcher = [
-        word.replace(FREE_PORT, _USUAL_PORT)
-        for word in launchers.of(plan.stage).words(plan.stage, plan.ranks, python)
+        word.replace(FREE_PORT, _USUAL_PORT) for word in launchers.of(plan.stage).words(plan.stage, plan.ranks, python)
     ]
     script = {"local": _LOCAL_LOOP, "torchrun": None}.get(plan.stage.launcher or "", _NUMBER_THE_RANK)
     return [*launcher, *(["sh", "-c", script, "sh"] if script else []), *one]
@@ -151,7 +156,10 @@ def _describe(call: Call, plan: Plan) -> dict[str, Any]:
 
 def _for_people(plan: dict[str, Any]) -> str:
     install = plan["install"]
-    ranks = f"{plan['world_size']}, started by {'the tests' if plan['launcher'] == 'none' else plan['launcher']}; backend {plan['backend']}"
+    ranks = (
+        f"{plan['world_size']}, started by {'the tests' if plan['launcher'] == 'none' else plan['launcher']}; "
+        f"backend {plan['backend']}"
+    )
     width = max(map(len, plan["variables"]), default=0)
     rows = {
         "run folder": [f"stage-results/runs/{plan['run']}"],
@@ -166,8 +174,7 @@ def _for_people(plan: dict[str, Any]) -> str:
         "coverage": [plan["coverage"]],
         "limits": [", ".join(f"{name} {seconds:g} s" for name, seconds in plan["limits"].items())],
         "variables": [
-            f"{name:{width}} = {one['value'][:100]!r}  from {one['origin']}"
-            for name, one in plan["variables"].items()
+            f"{name:{width}} = {one['value'][:100]!r}  from {one['origin']}" for name, one in plan["variables"].items()
         ],
         "left out": [", ".join(plan["left_out"])] if plan["left_out"] else [],
     }
@@ -177,9 +184,7 @@ def _for_people(plan: dict[str, Any]) -> str:
         for title, values in rows.items()
         for number, line in enumerate(values)
     ]
-    return "\n".join(
-        [*lines, "  To run it without nox-stages, after `nox -s install`:", f"    {plan['paste']}", ""]
-    )
+    return "\n".join([*lines, "  To run it without nox-stages, after `nox -s install`:", f"    {plan['paste']}", ""])
 
 
 def _with_devices(call: Call, plan: Plan) -> Plan:

@@ -25,9 +25,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     except OSError as error:
         raise StageError(f"cannot read {shown(path)}: {error.strerror}") from None
     if data is None or len(data) > limit:
-        raise StageError(
-            f"{shown(path)} is larger than the limit of {limit // MEGABYTE} MB. Is it the right file?"
-        )
+        raise StageError(f"{shown(path)} is larger than the limit of {limit // MEGABYTE} MB. Is it the right file?")
     return data
 
 

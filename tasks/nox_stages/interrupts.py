@@ -26,9 +26,7 @@ def as_keyboard_interrupt(*, with_parent: bool) -> Iterator[None]:
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # One that is ignored, as under nohup, stays ignored.
     before = {
-        number: signal.signal(number, _interrupt)
-        for number in numbers
-        if signal.getsignal(number) == signal.SIG_DFL
+        number: signal.signal(number, _interrupt) for number in numbers if signal.getsignal(number) == signal.SIG_DFL
     }
     finished = threading.Event()
     if with_parent:

@@ -24,11 +24,7 @@ def in_words(words: Iterable[str]) -> list[str]:
             found.append(word)
         takes_next = word.startswith("-") and "=" not in word and looks_secret(word.lstrip("-"), "")
         pieces = word.split("=")
-        found += [
-            "=".join(pieces[n + 1 :])
-            for n, name in enumerate(pieces[:-1])
-            if looks_secret(name.lstrip("-"), "")
-        ]
+        found += ["=".join(pieces[n + 1 :]) for n, name in enumerate(pieces[:-1]) if looks_secret(name.lstrip("-"), "")]
     return found
 
 
@@ -39,9 +35,7 @@ class Redactor:
         passwords = [login.partition(":")[2] for login in logins]
         lines = [line.strip() for value in values for line in value.splitlines()]
         escaped = [repr(value)[1:-1] for value in values]
-        pieces = {
-            piece for piece in (*values, *logins, *passwords, *lines, *escaped) if len(piece) >= _SHORTEST
-        }
+        pieces = {piece for piece in (*values, *logins, *passwords, *lines, *escaped) if len(piece) >= _SHORTEST}
         self._pieces = sorted(pieces, key=len, reverse=True)
         self._encoded = [piece.encode(errors="replace") for piece in self._pieces]
 

@@ -46,17 +46,13 @@ class Matcher:
         """The positions of the entries that name this test."""
         holders = _holders(test)
         found = {number for holder in holders for number in self._by_id.get(holder, ())}
-        found.update(
-            n for n, pattern in self._patterns if any(_matches_glob(pattern, one) for one in holders)
-        )
+        found.update(n for n, pattern in self._patterns if any(_matches_glob(pattern, one) for one in holders))
         holder, _, function = holders[1].rpartition("::")
         dotted = "." + re.sub(r"\.py(?=::|$)", "", holder).replace("/", ".").replace("::", ".")
         for name in (function, function + test[len(holders[1]) :]):
             # The list may have been made from a folder above or below pytest's root.
             found.update(
-                n
-                for n, owner in self._by_function.get(name, ())
-                if dotted.endswith(owner) or owner.endswith(dotted)
+                n for n, owner in self._by_function.get(name, ()) if dotted.endswith(owner) or owner.endswith(dotted)
             )
         return sorted(found)
 

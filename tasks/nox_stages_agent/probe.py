@@ -16,9 +16,7 @@ from urllib.request import url2pathname
 
 def _comes_from(distribution: metadata.Distribution, root: str) -> bool:
     url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
-    return url.startswith("file:") and os.path.realpath(url2pathname(urlsplit(url).path)) == os.path.realpath(
-        root
-    )
+    return url.startswith("file:") and os.path.realpath(url2pathname(urlsplit(url).path)) == os.path.realpath(root)
 
 
 def _installed_layout(distribution: metadata.Distribution) -> dict[str, Any]:
@@ -30,9 +28,7 @@ def _installed_layout(distribution: metadata.Distribution) -> dict[str, Any]:
                 folders += [line.strip() for line in lines if os.path.isdir(line.strip())]
     return {
         "home": str(distribution.locate_file("")),
-        "modules": [
-            file for file in files if file.endswith(".py") and not re.match(r"\.\.|_[^/]*editable", file)
-        ],
+        "modules": [file for file in files if file.endswith(".py") and not re.match(r"\.\.|_[^/]*editable", file)],
         "folders": folders,
         "top_level": (distribution.read_text("top_level.txt") or "").split(),
     }

@@ -13,7 +13,8 @@ CARD = ".card"  # a line of JSON about the process, then any stacks that it was 
 DATA = ".db"  # its last whole save
 DONE = ".done"  # it saved everything
 TROUBLE = ".trouble"  # why its coverage may be incomplete
-STOP = ".stop"  # asks it to save; removed once it has
+STOP = ".stop"  # asks it to save
+SAVING = ".saving"  # the same file, from when it has heard until it has saved
 FOLDER = "processes"
 
 
@@ -31,9 +32,7 @@ def new_entry(launch: str) -> str:
 
 def entries(launch: str) -> list[str]:
     folder = os.path.join(launch, FOLDER)
-    return sorted(
-        os.path.join(folder, name[: -len(CARD)]) for name in os.listdir(folder) if name.endswith(CARD)
-    )
+    return sorted(os.path.join(folder, name[: -len(CARD)]) for name in os.listdir(folder) if name.endswith(CARD))
 
 
 def local_entries(launch: str, pids: list[int]) -> dict[int, str]:

@@ -37,6 +37,10 @@ else:
     STACK_SIGNAL = SAVE_SIGNAL = 0  # none: processes look for a file instead
 
 
+# Makes the main thread let go of the GIL; see `inside/watcher.py`.
+YIELD_SIGNAL = SAVE_SIGNAL - 1 if LINUX else 0
+
+
 def host_name() -> str:
     if sys.platform == "win32":
         return os.environ.get("COMPUTERNAME", "host")
@@ -81,9 +85,7 @@ def oom_kills() -> int:
 
 def describe_death(status: int, oom_kills_before: int) -> str:
     starved = status in (-9, 137) and oom_kills() > oom_kills_before
-    return (
-        describe_exit(status) + " because it ran out of memory. Use less, or raise the memory limit" * starved
-    )
+    return describe_exit(status) + " because it ran out of memory. Use less, or raise the memory limit" * starved
 
 
 def died(status: int) -> bool:

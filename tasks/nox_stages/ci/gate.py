@@ -57,9 +57,7 @@ def _job_results() -> dict[str, _Need]:
 def _runs_of(job: Job, runs: list[Run]) -> list[Run]:
     """The job's own run; else a whole run, or other shards, that hold its tests too."""
     alike = [
-        run
-        for run in runs
-        if store.cell_of(run) == job.cell and run.inputs.label == job.label and not run.overridden
+        run for run in runs if store.cell_of(run) == job.cell and run.inputs.label == job.label and not run.overridden
     ]
     exact = [run for run in alike if run.inputs.shard == job.shard]
     return exact or [
@@ -87,9 +85,7 @@ def _faults_of(job: Job, runs: list[Run], commit: str | None, result: _Need | No
     if result and result.result != "success":
         faults.append(f"its job {'failed' if result.result == 'failure' else f'was {result.result}'}")
     return (
-        [
-            f"{job.title}: {'; '.join(fault.splitlines()[0].rstrip('.') for fault in faults)}. Run `{job.command}`."
-        ]
+        [f"{job.title}: {'; '.join(fault.splitlines()[0].rstrip('.') for fault in faults)}. Run `{job.command}`."]
         if faults
         else []
     )
@@ -109,26 +105,20 @@ def gate(call: Call) -> None:
         runs = [stored.run for stored in found.readable]
         answering = {job.id: _runs_of(job, runs) for job in expected}
         faults = [
-            fault
-            for job in expected
-            for fault in _faults_of(job, answering[job.id], commit, results.get(job.id))
+            fault for job in expected for fault in _faults_of(job, answering[job.id], commit, results.get(job.id))
         ]
         # A run that no job asked for must not lift the coverage.
         asked = {run.id for answers in answering.values() for run in answers}
         draft = Draft(
             call,
-            msgspec.structs.replace(
-                found, sound=[stored for stored in found.sound if stored.run.id in asked]
-            ),
+            msgspec.structs.replace(found, sound=[stored for stored in found.sound if stored.run.id in asked]),
         )
         faults += [trouble.text for trouble in found.troubles]
         faults += [draft.under_threshold] if draft.under_threshold and (expected or not off) else []
         lists = {
             "Why the gate fails": faults,
             "Stages that are switched off": [f"{name} is switched off: {why}" for name, why in off.items()],
-            "Runs that no job asked for, and that do not count": [
-                run.id for run in runs if run.id not in asked
-            ],
+            "Runs that no job asked for, and that do not count": [run.id for run in runs if run.id not in asked],
         }
         draft.publish(
             "The gate fails" if faults else "The gate passes",

@@ -18,9 +18,7 @@ from nox_stages.project.project import Project
 from nox_stages.settings.model import listed
 
 _HEADER = "# Written by `nox -s ci-generate` from [tool.nox-stages] in pyproject.toml. Change those, not this file.\n"
-_KNOWN_TO_ACTIONLINT = re.compile(
-    r"(ubuntu|macos|windows)-latest|self-hosted|linux|macos|windows|x64|arm|arm64"
-)
+_KNOWN_TO_ACTIONLINT = re.compile(r"(ubuntu|macos|windows)-latest|self-hosted|linux|macos|windows|x64|arm|arm64")
 
 
 class _Writer(yaml.SafeDumper):
@@ -43,14 +41,11 @@ def _wanted_files(project: Project) -> dict[Path, str]:
     github = Path(project.root, *[".."] * len(Path(ci.directory).parts)).resolve() / ".github"
     if (github.parent / ci.directory).resolve() != project.root.resolve():
         raise StageError(
-            f"`ci.directory` must be the project's folder within its repository, and the project is not in {ci.directory}"
+            "`ci.directory` must be the project's folder within its repository, "
+            f"and the project is not in {ci.directory}"
         )
-    wanted = {
-        github / "workflows/stages.yml": _as_yaml(Workflow(project, planned, requirements(project)).data())
-    }
-    labels = {
-        label for runner in (*(job.runner for job in planned), listed(ci.gate_runner)) for label in runner
-    }
+    wanted = {github / "workflows/stages.yml": _as_yaml(Workflow(project, planned, requirements(project)).data())}
+    labels = {label for runner in (*(job.runner for job in planned), listed(ci.gate_runner)) for label in runner}
     own = sorted(label for label in labels if not _KNOWN_TO_ACTIONLINT.fullmatch(label))
     linter = github / "actionlint.yaml"
     # actionlint refuses a runner that it has not been told of. A file that the project keeps itself stands.
@@ -89,9 +84,7 @@ def generate(call: Call) -> None:
     for path, text in wanted.items():
         if path.exists() and not _is_ours(path):
             kept = next(
-                kept
-                for number in range(1, 1000)
-                if not (kept := path.with_name(f"{path.name}.{number}.bak")).exists()
+                kept for number in range(1, 1000) if not (kept := path.with_name(f"{path.name}.{number}.bak")).exists()
             )
             path.rename(kept)
             console.warn(f"{files.shown(path)} was not generated, so it is kept as {kept.name}")

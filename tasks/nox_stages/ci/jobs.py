@@ -60,21 +60,18 @@ def jobs(project: Project) -> list[Job]:
         stage = project.settings.stages[name]
         if not _runners(stage):
             raise StageError(
-                f"none of the `ci.runners` of {name} is on one of its `platforms`. Add one, or set ci.on = [] to keep it out of CI."
+                f"none of the `ci.runners` of {name} is on one of its `platforms`. Add one, "
+                "or set ci.on = [] to keep it out of CI."
             )
         count = 1 if stage.command else stage.ci.shards
         shards = [(index, count) for index in range(1, count + 1)] if count > 1 else [None]
-        image = (
-            stage.container.image
-            if stage.ci.in_container and isinstance(stage.container, Container)
-            else None
-        )
+        image = stage.container.image if stage.ci.in_container and isinstance(stage.container, Container) else None
         for cell, (runner, label), shard in product(cells(name, stage), _runners(stage), shards):
             session = session_name(cell, stage)
             job = Job("", cell, session, runner, label, shard, image)
-            plain = re.sub(
-                r"[^a-z0-9]+", "-", re.sub(r"python=|deps=|(?<=w)orld_size=", "", job.title.lower())
-            ).strip("-")[:80]
+            plain = re.sub(r"[^a-z0-9]+", "-", re.sub(r"python=|deps=|(?<=w)orld_size=", "", job.title.lower())).strip(
+                "-"
+            )[:80]
             is_taken = plain in found or plain == "gate"
             identifier = plain + f"-{files.digest(job.title.encode())[:6]}" * is_taken
             found[identifier] = msgspec.structs.replace(job, id=identifier)

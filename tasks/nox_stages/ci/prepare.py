@@ -31,9 +31,7 @@ def prepare(call: Call) -> None:
     stages = call.project.settings.stages
     named = [stages[word] for word in call.options.words if word in stages]
     if not named:
-        raise StageError(
-            "name the stage whose system packages are to be installed, as in `nox -s ci-prepare -- unit`"
-        )
+        raise StageError("name the stage whose system packages are to be installed, as in `nox -s ci-prepare -- unit`")
     for stage in named:
         for command in _commands(list(stage.ci.system_packages)) if stage.ci.system_packages else ():
             console.say(shlex.join(command))

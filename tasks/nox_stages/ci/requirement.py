@@ -45,7 +45,8 @@ def requirements(project: Project) -> list[str]:
     chosen = project.settings.defaults.ci.requirement
     if not chosen and not pinned:
         raise StageError(
-            f"the runners would not know which nox-stages to install, and the name on PyPI is not ours. Set ci.requirement = {_EXAMPLE} "
+            "the runners would not know which nox-stages to install, and the name on PyPI is not ours. "
+            f"Set ci.requirement = {_EXAMPLE} "
             f"in [tool.nox-stages], or list it in the script metadata of {project.noxfile.name}."
         )
     ours = chosen or pinned[0]

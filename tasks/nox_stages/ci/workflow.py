@@ -31,9 +31,7 @@ def _without_blanks(node: Node) -> Node:
 
 
 def _action(name: str, inputs: Node, when: str | None = None) -> Node:
-    return _without_blanks(
-        {"if": when, "uses": f"{name}@{ACTIONS[name][0]}", "with": _without_blanks(inputs)}
-    )
+    return _without_blanks({"if": when, "uses": f"{name}@{ACTIONS[name][0]}", "with": _without_blanks(inputs)})
 
 
 def _runs_on(runner: tuple[str, ...]) -> str | list[str]:
@@ -45,9 +43,7 @@ class Workflow:
         self._project, self._jobs = project, jobs
         self._ci = project.settings.defaults.ci
         self._uvx = shlex.join(["uvx", *(word for one in requirements for word in ("--with", one))])
-        self._noxfile = (
-            "" if project.noxfile.name == "noxfile.py" else f" -f {shlex.quote(project.noxfile.name)}"
-        )
+        self._noxfile = "" if project.noxfile.name == "noxfile.py" else f" -f {shlex.quote(project.noxfile.name)}"
 
     def _path(self, *steps: str) -> str:
         return posixpath.normpath(posixpath.join(self._ci.directory, RESULTS, *steps))
@@ -55,9 +51,7 @@ class Workflow:
     def _nox(self, name: str, command: str, env: Node | None = None, when: str | None = None) -> Node:
         run = f"{self._uvx} nox{self._noxfile}{command.removeprefix('nox')}"
         folder = None if self._ci.directory == "." else self._ci.directory
-        return _without_blanks(
-            {"name": name, "if": when, "run": run, "working-directory": folder, "env": env}
-        )
+        return _without_blanks({"name": name, "if": when, "run": run, "working-directory": folder, "env": env})
 
     def _set_up(self, checkout: Checkout, cache_name: str) -> list[Node]:
         inputs = {
@@ -77,9 +71,7 @@ class Workflow:
         steps = self._set_up(ci.checkout, job.id)
         if ci.cache:
             key = f"downloads-{job.id}-"
-            settings = posixpath.normpath(posixpath.join(self._ci.directory, "pyproject.toml")).replace(
-                "'", "''"
-            )
+            settings = posixpath.normpath(posixpath.join(self._ci.directory, "pyproject.toml")).replace("'", "''")
             steps.append(
                 _action(
                     "actions/cache",
@@ -119,9 +111,7 @@ class Workflow:
                 "runs-on": _runs_on(job.runner),
                 "timeout-minutes": math.ceil(seconds / 60) + _SPARE_MINUTES,
                 "container": job.image
-                and _without_blanks(
-                    {"image": job.image, "options": " ".join(map(_for_docker, options)) or None}
-                ),
+                and _without_blanks({"image": job.image, "options": " ".join(map(_for_docker, options)) or None}),
                 "steps": steps,
             }
         )

@@ -30,7 +30,8 @@ def _load(path: Path) -> _Durations:
         found = msgspec.json.decode(files.read_text(path, 256 * files.MEGABYTE), type=_Durations)
     except (msgspec.DecodeError, RecursionError) as error:
         raise StageError(
-            f"{files.shown(path)} is damaged ({error}). Restore it, or delete it and write it anew with `nox -s coverage-report -- --stage-save-durations`."
+            f"{files.shown(path)} is damaged ({error}). Restore it, "
+            "or delete it and write it anew with `nox -s coverage-report -- --stage-save-durations`."
         ) from None
     if found.format > _FORMAT:
         raise StageError(f"{files.shown(path)} has format {found.format}, which needs a newer nox-stages")
@@ -57,9 +58,8 @@ def save(project: Project, runs: list[Run], complete: set[str]) -> None:
             if test.outcome != "not-run"
         }
         stored.stages[stage] = timings
-        files.write_whole(
-            path, msgspec.json.format(msgspec.json.encode(stored, order="sorted"), indent=1) + b"\n"
-        )
+        files.write_whole(path, msgspec.json.format(msgspec.json.encode(stored, order="sorted"), indent=1) + b"\n")
         console.say(
-            f"saved the durations of {console.count(len(timings), 'test')} of {stage} in {files.shown(path)}; commit that file"
+            f"saved the durations of {console.count(len(timings), 'test')} of {stage} in {files.shown(path)}; "
+            "commit that file"
         )

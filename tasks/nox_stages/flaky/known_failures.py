@@ -24,11 +24,7 @@ def remark_on(entry: Listed) -> str | None:
         "unmatched": "matches no test. Correct or remove the entry",
         "expired": f"expired on {entry.until}, and mutes nothing. Renew or remove the entry",
     }
-    return (
-        f"known failure {entry.test} ({entry.where}) {remarks[entry.state]}"
-        if entry.state in remarks
-        else None
-    )
+    return f"known failure {entry.test} ({entry.where}) {remarks[entry.state]}" if entry.state in remarks else None
 
 
 def names_device(wanted: str, name: str) -> bool:
@@ -47,15 +43,14 @@ def _as_known(found: Found) -> Known:
 class KnownFailures:
     def __init__(self, project: Project, plan: Plan) -> None:
         self._project, self._plan = project, plan
-        self._all = [
-            found for path in listed(plan.stage.known_failures) for found in lists.read(project.root / path)
-        ]
+        self._all = [found for path in listed(plan.stage.known_failures) for found in lists.read(project.root / path)]
         stages = project.settings.stages
         for found in self._all:
             for name in listed(found.entry.stage):
                 if name not in stages:
                     raise StageError(
-                        f'{found.where}: there is no stage "{name}". Did you mean "{nearest(name, stages)}"? The stages are {", ".join(stages)}.'
+                        f'{found.where}: there is no stage "{name}". '
+                        f'Did you mean "{nearest(name, stages)}"? The stages are {", ".join(stages)}.'
                     )
 
     def for_plan(self, plan: Plan) -> "KnownFailures":
@@ -111,17 +106,13 @@ class KnownFailures:
             for number in matcher.covering(test.id):
                 outcomes.setdefault(number, set()).add(test.outcome)
         return tuple(
-            self._reviewed(
-                found, outcomes.get(number, set()), None if collected is None else number in matched
-            )
+            self._reviewed(found, outcomes.get(number, set()), None if collected is None else number in matched)
             for number, found in enumerate(self._in_scope)
         )
 
     def _reviewed(self, found: Found, outcomes: set[str], matched: bool | None) -> Listed:
         def as_listed(state: State) -> Listed:
-            return Listed(
-                where=found.where, test=found.entry.test, state=state, until=str(found.entry.until or "")
-            )
+            return Listed(where=found.where, test=found.entry.test, state=state, until=str(found.entry.until or ""))
 
         if _has_expired(found):
             return as_listed("expired")
@@ -139,8 +130,7 @@ class KnownFailures:
         path = found.entry.test.partition("::")[0]
         others = set(selection.stages_with_tests(self._project)) - {self._plan.name}
         if "*" in path or any(
-            self._project.settings.stages[name].source or self._project.settings.stages[name].command
-            for name in others
+            self._project.settings.stages[name].source or self._project.settings.stages[name].command for name in others
         ):
             return bool(others)
         return os.path.exists(path) and bool(others & set(selection.holders(self._project, path)))

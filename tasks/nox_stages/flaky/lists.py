@@ -43,13 +43,8 @@ def read(path: Path) -> list[Found]:
     text, name = files.read_text(path, _LARGEST), files.shown(path)
     if path.suffix.lower() == ".toml":
         return _from_toml(text, name)
-    lines = (
-        (f"{name}:{number}", line.strip(" \t\xa0\ufeff\u200b"))
-        for number, line in enumerate(text.split("\n"), 1)
-    )
-    found = (
-        _from_line(line, where) for where, line in lines if line.strip(",; \t") and not line.startswith("#")
-    )
+    lines = ((f"{name}:{number}", line.strip(" \t\xa0\ufeff\u200b")) for number, line in enumerate(text.split("\n"), 1))
+    found = (_from_line(line, where) for where, line in lines if line.strip(",; \t") and not line.startswith("#"))
     return [one for one in found if one]
 
 
@@ -65,9 +60,7 @@ def _from_toml(text: str, name: str) -> list[Found]:
             raise StageError(f"{name}: `{key}` does not belong here. Each entry is a [[failure]] table.")
         tables += value
     starts = [
-        number
-        for number, line in enumerate(text.split("\n"), 1)
-        if re.match(r"\s*\[\[\s*failure\s*\]\]", line, re.I)
+        number for number, line in enumerate(text.split("\n"), 1) if re.match(r"\s*\[\[\s*failure\s*\]\]", line, re.I)
     ]
     found = []
     for number, table in enumerate(tables):
@@ -91,9 +84,7 @@ def _tidied(table: Any) -> Any:
     }
     for key in ("stage", "backend"):
         if isinstance(value := tidy.get(key), (str, list)):
-            tidy[key] = (
-                value.lower() if isinstance(value, str) else [str(one).strip().lower() for one in value]
-            )
+            tidy[key] = value.lower() if isinstance(value, str) else [str(one).strip().lower() for one in value]
     if isinstance(tidy.get("until"), datetime.datetime):
         tidy["until"] = tidy["until"].date()
     return tidy
@@ -112,9 +103,7 @@ def _from_line(whole: str, where: str) -> Found | None:
     if len(whole) > _LONGEST_LINE:
         raise StageError(f"{where}: the line is longer than the limit of {_LONGEST_LINE} characters")
     line = _without_comment(whole)
-    if (separator := re.match(r'"?[\w -]+"?\s*([,;\t])', line)) and len(
-        cells := _cells(line, separator[1])
-    ) == 3:
+    if (separator := re.match(r'"?[\w -]+"?\s*([,;\t])', line)) and len(cells := _cells(line, separator[1])) == 3:
         stage, owner, test = cells
         if [cell.lower() for cell in cells] == ["category", "class", "test"]:
             return None
@@ -131,9 +120,7 @@ def _from_line(whole: str, where: str) -> Found | None:
                 device=device or (),
             )
             return Found(entry, where)
-    words = [
-        word for word in re.sub(r"\[.*\]|\(.*\)", "", line).split()[1:2] if word.isalpha() and "::" in line
-    ]
+    words = [word for word in re.sub(r"\[.*\]|\(.*\)", "", line).split()[1:2] if word.isalpha() and "::" in line]
     hint = f" Did you mean {nearest(words[0], ['skip', 'xfail']).upper()}?" if words else ""
     raise StageError(f"{where}: cannot read `{whole[:120]}`.{hint} A line is {_FORMS}.")
 
@@ -148,8 +135,4 @@ def _cells(line: str, separator: str) -> list[str]:
         )
     except csv.Error:
         return []
-    return [
-        cell.strip()
-        for cell in (*cells[:2], separator.join(cells[2:]).rstrip(f"{separator} "))
-        if cell.strip()
-    ]
+    return [cell.strip() for cell in (*cells[:2], separator.join(cells[2:]).rstrip(f"{separator} ")) if cell.strip()]

@@ -49,9 +49,7 @@ class Counts:
     def _fail(self, test: str, message: str, run: Run) -> None:
         # A numerical test misses its tolerance by another amount each time, and it is one fault.
         first_line = message.partition("\n")[0][:300]
-        example = self._examples.setdefault(
-            re.sub(r"0x[0-9a-f]+|-?\d+\.\d+(e[-+]?\d+)?", "#", first_line), first_line
-        )
+        example = self._examples.setdefault(re.sub(r"0x[0-9a-f]+|-?\d+\.\d+(e[-+]?\d+)?", "#", first_line), first_line)
         self.failures.setdefault(test, {}).setdefault(example, []).append(run.inputs.seed)
 
     def failed(self, test: str) -> int:
@@ -60,9 +58,7 @@ class Counts:
     def lines(self) -> Iterator[str]:
         for test, tries in self.tries.items():
             yield f"{test}: {rates.describe(self.failed(test), tries) if tries else 'never ran, which proves nothing'}"
-            for message, seeds in sorted(
-                self.failures.get(test, {}).items(), key=lambda group: -len(group[1])
-            ):
+            for message, seeds in sorted(self.failures.get(test, {}).items(), key=lambda group: -len(group[1])):
                 yield f"    {len(seeds)} x {message}"
                 yield f"        seeds: {', '.join(map(str, seeds))}"
 
@@ -87,9 +83,7 @@ def _progress(title: str, total: int) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, failed: bar.update(task, completed=done, description=f"{title}: {failed} failed")
 
 
-def _repeat_in(
-    call: Call, name: str, words: list[str], tries: int, counts: Counts, *, may_be_empty: bool
-) -> None:
+def _repeat_in(call: Call, name: str, words: list[str], tries: int, counts: Counts, *, may_be_empty: bool) -> None:
     """The stage's retries and known failures are off, as both would hide what is to be counted."""
     settings = call.project.settings
     raw = replace(settings.stages[name], retries=0, known_failures=(), min_tests=None)
@@ -151,11 +145,7 @@ def _sort_words(call: Call) -> tuple[dict[str, list[str]], list[str]]:
         is_value = bool(rest) and rest[-1] in ("-k", "-m", "-c", "-p", "-o", "--deselect", "--ignore")
         if word in named:
             continue
-        if (
-            word.startswith("-")
-            or is_value
-            or not ("::" in word or path.endswith(".py") or os.path.isdir(path))
-        ):
+        if word.startswith("-") or is_value or not ("::" in word or path.endswith(".py") or os.path.isdir(path)):
             rest.append(word)
             continue
         if not named and (fault := missing(call.project.root, path)):
@@ -190,7 +180,8 @@ def repeat(call: Call) -> None:
     if counts.failures:
         logs = files.shown(call.project.results / "flaky")
         raise StageError(
-            f"{console.count(len(counts.failures), 'test')} failed at least once. The logs are in {logs}, and `--stage-seed` repeats a seed."
+            f"{console.count(len(counts.failures), 'test')} failed at least once. The logs are in {logs}, "
+            "and `--stage-seed` repeats a seed."
         )
     if not any(counts.tries.values()):
         raise StageError("no test was executed, so nothing was measured. Check the names, and why they skip.")

@@ -23,9 +23,7 @@ def read_cards(output: str) -> list[Card]:
 def _card(index: str, block: str) -> Card:
     fields = dict(re.findall(r"^ +(\w+): (\S+)", block, re.MULTILINE))
     if fields["BDF"] == "N/A":
-        raise StageError(
-            f"amd-smi shows no address for GPU {index}. Add this user to the `render` and `video` groups."
-        )
+        raise StageError(f"amd-smi shows no address for GPU {index}. Add this user to the `render` and `video` groups.")
     render, order, partition = fields["RENDER"], fields["HIP_ID"], fields["PARTITION_ID"]
     return Card(
         index,

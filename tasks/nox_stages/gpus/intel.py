@@ -174,7 +174,5 @@ class Intel(Vendor):
     def container_options(self, devices: Sequence[Device], engine: Engine) -> list[str]:
         nodes = {card.pci_address: render_node(card.pci_address) for card in self._cards_of(devices)}
         # oneCCL looks for the nodes under by-path, which engines do not create.
-        aliases = [
-            f"--device={node}:/dev/dri/by-path/pci-{address}-render" for address, node in nodes.items()
-        ]
+        aliases = [f"--device={node}:/dev/dri/by-path/pci-{address}-render" for address, node in nodes.items()]
         return node_options(list(nodes.values()), engine) + aliases

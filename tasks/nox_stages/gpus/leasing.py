@@ -58,8 +58,7 @@ def check(request: Request, environ: Mapping[str, str]) -> tuple[Survey, int]:
     if not _has_linked_group(found, size) and request.require_links:
         raise StageError(
             f"`require-links` is set, but no {size} of these GPUs are joined by {found.source.fabric}. "
-            "Check the fabric, or drop `require-links`."
-            + "".join(f"\n    {line}" for line in found.describe())
+            "Check the fabric, or drop `require-links`." + "".join(f"\n    {line}" for line in found.describe())
         )
     return found, size
 
@@ -92,9 +91,7 @@ def _candidates(found: Survey, size: int) -> list[Device]:
         advice = "A MIG instance can serve only `devices = 1`."
     else:
         advice = f"{'Widen the mask' if found.mask else 'Use another machine'}, or ask for fewer `devices`."
-    raise Unavailable(
-        f"The stage needs {console.count(size, 'GPU')}, but this machine has {found.summary()}. {advice}"
-    )
+    raise Unavailable(f"The stage needs {console.count(size, 'GPU')}, but this machine has {found.summary()}. {advice}")
 
 
 def _announce(found: Survey, group: Group, passed_over: Sequence[str], linked_exists: bool) -> None:
@@ -110,9 +107,7 @@ def _announce(found: Survey, group: Group, passed_over: Sequence[str], linked_ex
         console.say(f"  passed over {line}")
     if not group.linked:
         why = "the linked groups are taken" if linked_exists else f"there is no linked group of {size}"
-        console.warn(
-            f"These GPUs are not all joined by {fabric}: {why}. `require-links = true` forbids this."
-        )
+        console.warn(f"These GPUs are not all joined by {fabric}: {why}. `require-links = true` forbids this.")
     if unmeasured := [device.label for device in group.devices if device.percent_used is None]:
         console.warn(
             f"{found.source.program} gives no memory figure for {', '.join(unmeasured)}. "

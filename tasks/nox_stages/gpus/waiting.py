@@ -51,18 +51,14 @@ class Waiter:
     size: int
 
     @contextmanager
-    def hold(
-        self, devices: Sequence[Device], environ: Mapping[str, str]
-    ) -> Iterator[tuple[Group, list[str]]]:
+    def hold(self, devices: Sequence[Device], environ: Mapping[str, str]) -> Iterator[tuple[Group, list[str]]]:
         """Gives the group, and why others were passed over."""
         with locks.lease_folder(environ) as folder, ExitStack() as held:
             with folder.explaining_errors():
                 taken = self._wait(devices, folder, held)
             yield taken
 
-    def _wait(
-        self, devices: Sequence[Device], folder: locks.Folder, held: ExitStack
-    ) -> tuple[Group, list[str]]:
+    def _wait(self, devices: Sequence[Device], folder: locks.Folder, held: ExitStack) -> tuple[Group, list[str]]:
         deadline = time.monotonic() + self.request.wait
         wanted = console.count(self.size, "linked GPU" if self._needs_links else "GPU")
         shown, shown_at = None, 0.0

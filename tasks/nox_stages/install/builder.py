@@ -20,7 +20,10 @@ from nox_stages.project.project import canonical
 from nox_stages.secrets import Redactor
 
 _TEST_TOOL = re.compile(r"(pytest|coverage)([^a-z0-9]|$)", re.I)
-_SCRIPT = '#!/bin/sh\n"exec" {python} "$0" "$@"\nimport sys\nimport {module}\nif __name__ == "__main__":\n    sys.exit({module}.{function}())\n'
+_SCRIPT = (
+    '#!/bin/sh\n"exec" {python} "$0" "$@"\nimport sys\nimport {module}\nif __name__ == "__main__":\n    '
+    "sys.exit({module}.{function}())\n"
+)
 
 
 class Builder:
@@ -54,9 +57,7 @@ class Builder:
             self._run(pins)
             if self._plan.resolution != "highest":
                 lines = files.read_text(self._folder / commands.PINS).splitlines()
-                self._write(
-                    commands.PINS, [line for line in lines if "==" in line and not _TEST_TOOL.match(line)]
-                )
+                self._write(commands.PINS, [line for line in lines if "==" in line and not _TEST_TOOL.match(line)])
         for step in self._commands.everything():
             self._run(step)
 
@@ -78,17 +79,15 @@ class Builder:
             replaced = {project.name, inherited.layout and inherited.layout.name, *inherited.too_old()}
             for name in inherited.too_old():
                 console.warn(
-                    f"{name} {inherited.packages[name]} is too old for the suite, so this environment gets a newer one of its own"
+                    f"{name} {inherited.packages[name]} is too old for the suite, "
+                    "so this environment gets a newer one of its own"
                 )
             self._write(commands.INHERITED, sorted(set(inherited.packages) - replaced))
 
     def _direct_test_dependencies(self) -> list[str]:
         """Those with a lower bound. One without would go back to its first release, which no one means."""
         project, tests = self._place.project, self._plan.tests
-        groups = {
-            canonical(name): items
-            for name, items in files.table(project.pyproject, "dependency-groups").items()
-        }
+        groups = {canonical(name): items for name, items in files.table(project.pyproject, "dependency-groups").items()}
         lines = [
             *self._commands.loose_packages(),
             *(item for name in tests.groups for item in files.strings(groups.get(canonical(name)))),
@@ -99,16 +98,12 @@ class Builder:
             if "://" not in path
             for line in files.read_text(project.root / path).splitlines()
         ]
-        bounded = (
-            line.partition(" #")[0].strip(" \\") for line in lines if re.match(r"\w[^;#]*(>|~=|==)", line)
-        )
+        bounded = (line.partition(" #")[0].strip(" \\") for line in lines if re.match(r"\w[^;#]*(>|~=|==)", line))
         return [line for line in bounded if not _TEST_TOOL.match(line)]
 
     def _site(self) -> Path:
         return next(
-            path
-            for pattern in ("lib/*/site-packages", "Lib/site-packages")
-            for path in self._folder.glob(pattern)
+            path for pattern in ("lib/*/site-packages", "Lib/site-packages") for path in self._folder.glob(pattern)
         )
 
     def _inherit(self, inherited: Facts) -> None:
@@ -120,9 +115,7 @@ class Builder:
             found = re.fullmatch(r"([\w.]+)\s*:\s*([\w.]+)(\s*\[.*)?", target)
             script = self._folder / "bin" / os.path.basename(name)
             if found and not script.exists():
-                files.write_whole(
-                    script, _SCRIPT.format(python=f'"{self.python}"', module=found[1], function=found[2])
-                )
+                files.write_whole(script, _SCRIPT.format(python=f'"{self.python}"', module=found[1], function=found[2]))
                 script.chmod(0o755)
 
     def add_hook(self) -> None:
@@ -153,12 +146,11 @@ class Builder:
         for warning in re.findall(r"^warning: .*", done.output, re.M) if done.ok else ():
             console.warn(self._redactor.text(f"uv's {warning}"))
         if not done.ok:
-            console.relay(
-                self._redactor.text(f"$ uv {shlex.join(step.words)}\n{done.output[-20_000:]}\n").encode()
-            )
+            console.relay(self._redactor.text(f"$ uv {shlex.join(step.words)}\n{done.output[-20_000:]}\n").encode())
             if done.status is None:
                 raise StageError(
-                    f"{step.purpose} was stopped at `install.timeout` ({plan.settings.timeout:g} s). Raise it if the build needs longer."
+                    f"{step.purpose} was stopped at `install.timeout` ({plan.settings.timeout:g} s). "
+                    "Raise it if the build needs longer."
                 )
             lock = f" If {plan.lock} is out of date, run `uv lock`." if plan.lock else ""
             raise StageError(f"{step.purpose} failed: uv {done.how}, and its output above says why.{lock}")

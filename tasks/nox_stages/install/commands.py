@@ -43,10 +43,7 @@ class Commands:
             f"--python={self._python}",
             *(f"--index={index}" for index in listed(settings.index)),
             *(f"--find-links={self._located(link)}" for link in settings.find_links),
-            *(
-                f"--constraints={self._located(path)}"
-                for path in (*settings.constraints, *plan.tests.constraints)
-            ),
+            *(f"--constraints={self._located(path)}" for path in (*settings.constraints, *plan.tests.constraints)),
             *(["--prerelease=allow"] if plan.prerelease else []),
             *([f"--excludes={self._scratch(INHERITED)}"] if settings.inherit_packages else []),
         ]
@@ -113,9 +110,7 @@ class Commands:
 
     def project(self, *, again: bool) -> Step:
         """Builds the project alone. Its dependencies are there already when it is built `again`."""
-        return Step(
-            "building the project", [*self._install(), *self._project_words(with_dependencies=not again)]
-        )
+        return Step("building the project", [*self._install(), *self._project_words(with_dependencies=not again)])
 
     def _project_words(self, *, with_dependencies: bool) -> list[str]:
         settings, extras = self._plan.settings, self._plan.tests.extras

@@ -65,20 +65,17 @@ def provide(place: Place, plan: Plan, policy: Policy) -> Iterator[Environment]:
 
 def _existing(place: Place, plan: Plan, env: Mapping[str, str]) -> Environment:
     wanted = plan.install.python
-    python = (
-        interpreters.find(place, wanted, env, may_download=False, timeout=0) if wanted else place.own_python()
-    )
+    python = interpreters.find(place, wanted, env, may_download=False, timeout=0) if wanted else place.own_python()
     # As the tests will see it: PYTHONPATH in `env` may be how the project is found.
     env = place.carry(plan.variables)
     facts = probe(place, python, env)
     console.say(f"using {facts.executable} (Python {facts.version}) as it is")
     needed = ["coverage"] * (plan.stage.coverage != "off") + ["pytest"] * (not plan.stage.command)
-    needed += ["pytest-xdist"] * bool(
-        plan.stage.workers and not plan.stage.in_lockstep and not plan.stage.command
-    )
+    needed += ["pytest-xdist"] * bool(plan.stage.workers and not plan.stage.in_lockstep and not plan.stage.command)
     if absent := [name for name in needed if name not in facts.packages]:
         raise StageError(
-            f'{facts.executable} lacks {" and ".join(absent)}, and mode "existing" installs nothing. Install {"them" if absent[1:] else "it"} there.'
+            f'{facts.executable} lacks {" and ".join(absent)}, and mode "existing" installs nothing. '
+            f"Install {'them' if absent[1:] else 'it'} there."
         )
     _refuse_old_tools(facts, needed, "Upgrade it there.")
     _verify(place, plan, facts, env)
@@ -89,7 +86,8 @@ def _refuse_old_tools(facts: Facts, needed: list[str], step: str) -> None:
     for name in facts.too_old():
         if name in needed:
             raise StageError(
-                f"the environment has {name} {facts.packages[name]}, and the suite needs {OLDEST[name]} or newer. {step}"
+                f"the environment has {name} {facts.packages[name]}, and the suite needs {OLDEST[name]} or newer. "
+                f"{step}"
             )
 
 
@@ -158,9 +156,7 @@ class _Refresh:
         self._listing = tree.listing(self._project)
         now = self._inputs(stamp.facts, stamp.inputs) if stamp else self._inputs(None, None)
         if stamp is None:
-            anew: str | None = (
-                "the last install did not finish" if self._folder.exists() else "there is none yet"
-            )
+            anew: str | None = "the last install did not finish" if self._folder.exists() else "there is none yet"
         elif self._policy.rebuild and self._folder not in _rebuilt:
             anew = "--reuse-venv=never"
         else:
@@ -171,9 +167,7 @@ class _Refresh:
         if stamp and not anew and not edited:
             console.say(f"reusing {name}: nothing has changed")
             return self._verified(stamp)
-        with locks.shared(
-            in_use, f"the stages that are using {name}, which is out of date", patience, alone=True
-        ):
+        with locks.shared(in_use, f"the stages that are using {name}, which is out of date", patience, alone=True):
             console.say(f"building {name}: {anew}" if anew else f"updating {name}: {edited}")
             (self._folder / _STAMP).unlink(missing_ok=True)
             facts = self._build(None if anew else stamp)
@@ -209,9 +203,7 @@ class _Refresh:
         if ignored := [
             name for name in self._plan.request.shell if name.startswith("PIP_") and name not in _PIP_HARMLESS
         ]:
-            console.warn(
-                f"uv ignores {', '.join(sorted(ignored))}. If the install needs them, set uv's own (UV_...)."
-            )
+            console.warn(f"uv ignores {', '.join(sorted(ignored))}. If the install needs them, set uv's own (UV_...).")
         # Two builds at once would share the files that a build leaves in the checkout.
         with locks.exclusive(self._project.workshop / "build.lock", "another environment's build", limit * 4):
             builder = Builder(place, install, self._folder, self._env, self._plan.redactor())
@@ -232,9 +224,7 @@ class _Refresh:
                         timeout=limit,
                     )
                 inherited = (
-                    probe(place, base, self._env)
-                    if install.settings.inherit_packages or install.python
-                    else None
+                    probe(place, base, self._env) if install.settings.inherit_packages or install.python else None
                 )
                 if inherited and install.settings.inherit_packages:
                     console.say(

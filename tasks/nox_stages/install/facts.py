@@ -31,9 +31,7 @@ class Facts(msgspec.Struct, frozen=True):
     def too_old(self) -> list[str]:
         """The test tools that are present, but older than the suite can work with."""
         return [
-            name
-            for name, least in OLDEST.items()
-            if name in self.packages and _is_older(self.packages[name], least)
+            name for name, least in OLDEST.items() if name in self.packages and _is_older(self.packages[name], least)
         ]
 
 
@@ -59,7 +57,5 @@ def probe(place: Place, python: str, env: Mapping[str, str]) -> Facts:
             f"{python} does not work as a Python 3.10 or newer: it {answer.how}\n{answer.output[-2000:]}"
         ) from None
     if _is_older(facts.version, "3.10"):
-        raise StageError(
-            f"{python} is Python {facts.version}, and 3.10 or newer is needed. Set `python` to another."
-        )
+        raise StageError(f"{python} is Python {facts.version}, and 3.10 or newer is needed. Set `python` to another.")
     return facts

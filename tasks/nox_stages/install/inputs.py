@@ -114,9 +114,7 @@ _AFFECTS_RESULT = (
     "CUDA_HOME",
 )
 _INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[\s=]*(\S+)", re.M)
-_LOCAL = re.compile(
-    r"""(?:^\s*(?:-e\s*)?(?=\.{1,2}/|/)|file://(?:\$\{PROJECT_ROOT\}/)?)([^\s;\["']+)""", re.M
-)
+_LOCAL = re.compile(r"""(?:^\s*(?:-e\s*)?(?=\.{1,2}/|/)|file://(?:\$\{PROJECT_ROOT\}/)?)([^\s;\["']+)""", re.M)
 
 Seen = tuple[int, int, str]  # a file's time, size and digest
 
@@ -137,9 +135,7 @@ def _requirement_files(root: Path, names: Iterable[str]) -> Iterator[Path]:
         if path not in seen and os.path.isfile(path):
             seen.add(path)
             yield path
-            waiting += [
-                path.parent / name for name in _INCLUDE.findall(files.read_text(path, errors="replace"))
-            ]
+            waiting += [path.parent / name for name in _INCLUDE.findall(files.read_text(path, errors="replace"))]
 
 
 def _local_dependencies(project: Project, texts: Iterable[str]) -> Iterator[Path]:
@@ -179,9 +175,7 @@ def _needs(project: Project, plan: InstallPlan, listing: list[str], env: Mapping
     if plan.refresh_daily:
         needs["the date, and the newest versions are wanted"] = datetime.date.today().isoformat()
     tables = {name: table for name, table in project.pyproject.items() if name != "tool"}
-    tables |= {
-        f"tool.{name}": table for name, table in project.tool().items() if name not in _TOOLS_THAT_NEVER_BUILD
-    }
+    tables |= {f"tool.{name}": table for name, table in project.tool().items() if name not in _TOOLS_THAT_NEVER_BUILD}
     needs |= {f"[{name}] in pyproject.toml": _digest(table) for name, table in tables.items()}
     for name, value in env.items():
         if any(fnmatch(name, one) for one in _AFFECTS_RESULT) and not any(
@@ -191,9 +185,7 @@ def _needs(project: Project, plan: InstallPlan, listing: list[str], env: Mapping
 
     named = [*plan.tests.requirements, *plan.tests.constraints, *settings.constraints]
     named += [
-        path
-        for name in ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT")
-        for path in env.get(name, "").split()
+        path for name in ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT") for path in env.get(name, "").split()
     ]
     if files.table(project.pyproject, "project").get("dynamic") or "project" not in project.pyproject:
         # The build reads its dependencies from files, and does not say which.
@@ -265,9 +257,7 @@ def gather(
     if plan.python is None and not plan.settings.inherit_packages:
         needs["the Python that runs Nox"] = _digest([sys.base_prefix, sys.version])
     sources = (
-        _sources(project, plan, listing, packaged, before.sources if before else {})
-        if plan.installs_project
-        else {}
+        _sources(project, plan, listing, packaged, before.sources if before else {}) if plan.installs_project else {}
     )
     return Inputs(needs, sources)
 

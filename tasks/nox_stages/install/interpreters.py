@@ -21,9 +21,7 @@ def with_pyenv(env: Mapping[str, str]) -> dict[str, str]:
 
 def find(place: Place, wanted: str, env: Mapping[str, str], *, may_download: bool, timeout: float) -> str:
     def look() -> str | None:
-        found = run_tool(
-            place, [place.uv(), "python", "find", "--no-project", "--", wanted], with_pyenv(env), 300
-        )
+        found = run_tool(place, [place.uv(), "python", "find", "--no-project", "--", wanted], with_pyenv(env), 300)
         return found.stdout.strip() if found.ok else None
 
     if os.sep in wanted and place.image is None and (path := shutil.which(os.path.abspath(wanted))):
@@ -40,9 +38,7 @@ def find(place: Place, wanted: str, env: Mapping[str, str], *, may_download: boo
     if python is None:
         where = "in the container" if place.image else "on this machine"
         step = "Choose another image" if place.image else f"Install it (`uv python install {wanted}`)"
-        raise StageError(
-            f"Python {wanted} was not found {where}. {step}, or change `python` in the settings."
-        )
+        raise StageError(f"Python {wanted} was not found {where}. {step}, or change `python` in the settings.")
     return python
 
 

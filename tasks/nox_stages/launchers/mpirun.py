@@ -19,7 +19,13 @@ class Mpirun(Launcher):
 
     def advice(self, output: str) -> str:
         if "allow-run-as-root" in output:
-            return 'Open MPI refuses to run as root. Run as another user, or accept the risk with launcher-args = ["--allow-run-as-root"].'
+            return (
+                "Open MPI refuses to run as root. Run as another user, "
+                'or accept the risk with launcher-args = ["--allow-run-as-root"].'
+            )
         if "not enough slots" in output:
-            return 'Open MPI starts at most one rank for each core. Lower `world-size`, or allow more with launcher-args = ["--oversubscribe"].'
+            return (
+                "Open MPI starts at most one rank for each core. Lower `world-size`, "
+                'or allow more with launcher-args = ["--oversubscribe"].'
+            )
         return super().advice(output)

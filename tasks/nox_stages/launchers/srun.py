@@ -36,9 +36,7 @@ class Srun(Launcher):
             return False
         try:
             command = ["sinfo", "--noheader", "--Node", "--format=%n"]
-            nodes = subprocess.run(
-                command, env=env, capture_output=True, text=True, timeout=60, check=False
-            ).stdout
+            nodes = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False).stdout
         except (OSError, subprocess.TimeoutExpired):
             return True
         return {node.partition(".")[0] for node in nodes.split()} != {system.host_name().partition(".")[0]}

@@ -45,9 +45,7 @@ def collect(
         name, must_save = unseen.pop(os.path.basename(entry), (None, False))
         loss = _take(entry, everything)
         trouble = Path(entry + roster.TROUBLE)
-        troubles = (
-            list(dict.fromkeys(trouble.read_text(encoding="utf-8").splitlines())) if trouble.exists() else []
-        )
+        troubles = list(dict.fromkeys(trouble.read_text(encoding="utf-8").splitlines())) if trouble.exists() else []
         if loss or troubles:
             card = roster.read_card(entry)
             who = (
@@ -89,11 +87,10 @@ def nothing_measured(station: Station) -> str:
     config, measure = CoverageConfig(scope.config_file(station.plan)), scope.measure(station)
     assert measure
     theirs = [
-        name
-        for key in ("source", "source_pkgs", "source_dirs", "include")
-        for name in config[f"run:{key}"] or ()
+        name for key in ("source", "source_pkgs", "source_dirs", "include") for name in config[f"run:{key}"] or ()
     ]
-    source = ", ".join(
-        files.shown(Path(name)) for name in measure.source or theirs or measure.fallback_source
+    source = ", ".join(files.shown(Path(name)) for name in measure.source or theirs or measure.fallback_source)
+    return (
+        f"coverage measured no file: the tests ran nothing of {source}. Name the code under test in `report.source`, "
+        'or set coverage = "off" for this stage'
     )
-    return f'coverage measured no file: the tests ran nothing of {source}. Name the code under test in `report.source`, or set coverage = "off" for this stage'

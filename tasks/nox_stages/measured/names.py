@@ -15,7 +15,11 @@ from nox_stages.project import tree
 from nox_stages.run.station import Station
 
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](.*)")
-_FETCH = "import shutil, sys\nfor n, path in enumerate(open(sys.argv[1] + '/list', encoding='utf-8').read().split('\\0')):\n try: shutil.copyfile(path, f'{sys.argv[1]}/{n}')\n except OSError: pass"
+_FETCH = (
+    "import shutil, sys\nfor n, path in enumerate(open(sys.argv[1] + '/list', "
+    "encoding='utf-8').read().split('\\0')):\n try: shutil.copyfile(path, f'{sys.argv[1]}/{n}')\n except OSError: "
+    "pass"
+)
 
 
 class Names:
@@ -38,9 +42,7 @@ class Names:
             for name in self.digests
             if name not in self.carried and not snapshot.has(name) and not name.startswith("../")
         ]
-        self.carried |= {
-            name: self._root / name for name in (tree.ignored(self._root, generated) if generated else ())
-        }
+        self.carried |= {name: self._root / name for name in (tree.ignored(self._root, generated) if generated else ())}
         # Tests make, run and delete files of their own.
         self.of = {path: name for path, name in self.of.items() if self.digests[name]}
 
@@ -48,13 +50,9 @@ class Names:
         """Where the host can read each file. Those of an image's own packages are copied out first."""
         place = self._station.place
         found = {path: place.outside(path) for path in measured}
-        if hidden := [
-            path for path, outside in found.items() if outside is None and _INSTALLED.fullmatch(path)
-        ]:
+        if hidden := [path for path, outside in found.items() if outside is None and _INSTALLED.fullmatch(path)]:
             files.write_whole(work / "fetched/list", "\0".join(hidden))
-            run_tool(
-                place, [place.own_python(), "-I", "-S", "-c", _FETCH, place.inside(work / "fetched")], {}, 600
-            )
+            run_tool(place, [place.own_python(), "-I", "-S", "-c", _FETCH, place.inside(work / "fetched")], {}, 600)
             found |= {path: work / "fetched" / str(number) for number, path in enumerate(hidden)}
         return {path: text for path, text in found.items() if text}
 
@@ -79,9 +77,7 @@ class Names:
         text, original = self._texts.get(path), self._original(path)
         if original and self._omits(str(original)):
             return
-        if original and (
-            text is None or text == original or text_digest(text) in (None, text_digest(original))
-        ):
+        if original and (text is None or text == original or text_digest(text) in (None, text_digest(original))):
             self.of[path] = original.relative_to(self._root).as_posix()
         elif text and (installed := _INSTALLED.fullmatch(path)):
             # A file that the build made keeps its place in the package; one that it changed is another file.
@@ -99,8 +95,7 @@ class Names:
         """Source beside the project, as in a monorepo, rather than a test's temporary file."""
         shared = Path(os.path.commonpath([path, self._root])) if path.anchor == self._root.anchor else None
         is_scratch = path.is_relative_to(self._root) or any(
-            re.fullmatch(r"pytest-of-.*|tmp\w{8}", part)
-            for part in path.parts[len(shared.parts) if shared else 0 :]
+            re.fullmatch(r"pytest-of-.*|tmp\w{8}", part) for part in path.parts[len(shared.parts) if shared else 0 :]
         )
         return shared is not None and not is_scratch and shared != Path(tempfile.gettempdir()).resolve()
 

@@ -27,9 +27,7 @@ class Snapshot:
         self._thread.start()
 
     def _take(self, project: Project) -> None:
-        self._digests = {
-            path: text_digest(self._root / path) for path in tree.listing(project) if path.endswith(".py")
-        }
+        self._digests = {path: text_digest(self._root / path) for path in tree.listing(project) if path.endswith(".py")}
         with suppress(ImportError):  # needed afterwards, and Nox is idle now
             import coverage  # noqa: F401
 

@@ -35,9 +35,7 @@ class Union:
     def add(self, path: Path) -> None:
         """Reads the rows directly, which is several times faster, unless coverage.py has changed its schema."""
         try:
-            with closing(
-                sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
-            ) as database:
+            with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as database:
                 if (found := database.execute("pragma quick_check").fetchone()[0]) != "ok":
                     raise Damaged(found)
                 if database.execute("select version from coverage_schema").fetchone() == (_KNOWN_SCHEMA,):
@@ -54,16 +52,12 @@ class Union:
             value == "1" for (value,) in database.execute("select value from meta where key = 'has_arcs'")
         )
         self.files = dict.fromkeys(names.values(), "") | self.files
-        self.files |= {
-            names[file]: tracer for file, tracer in database.execute("select file_id, tracer from tracer")
-        }
+        self.files |= {names[file]: tracer for file, tracer in database.execute("select file_id, tracer from tracer")}
         for file, context, bits in database.execute("select file_id, context_id, numbits from line_bits"):
             key = names[file], contexts[context]
             self._lines[key] = self._lines.get(key, 0) | int.from_bytes(bits, "little")
         packed = f"group_concat(fromno * {_SHIFT} + tono + {_OFFSET})"
-        for file, context, arcs in database.execute(
-            f"select file_id, context_id, {packed} from arc group by 1, 2"
-        ):
+        for file, context, arcs in database.execute(f"select file_id, context_id, {packed} from arc group by 1, 2"):
             self._arcs.setdefault((names[file], contexts[context]), set()).update(arcs.split(","))
 
     def _add_through_coverage(self, path: Path) -> None:
@@ -85,9 +79,7 @@ class Union:
                         bits = sum(1 << line for line in set(data.lines(name) or ()))
                         self._lines[name, context] = self._lines.get((name, context), 0) | bits
         except CoverageException as error:
-            raise Damaged(
-                f"{error}; upgrade coverage beside Nox to the tested environment's version"
-            ) from None
+            raise Damaged(f"{error}; upgrade coverage beside Nox to the tested environment's version") from None
 
     def absorb(self, other: "Union", rename: Callable[[str], str | None]) -> None:
         """Add another union under new names, less the files that get none."""

@@ -22,9 +22,7 @@ def python_candidates(container: Container) -> list[str]:
     return [container.python] if container.python else ["python", "python3"]
 
 
-VERSION_CHECK = (
-    "import sys; sys.version_info >= (3, 10) or sys.exit('nox-stages: too old: ' + sys.version.split()[0])"
-)
+VERSION_CHECK = "import sys; sys.version_info >= (3, 10) or sys.exit('nox-stages: too old: ' + sys.version.split()[0])"
 
 
 def no_python(where: str, container: Container, errors: list[str]) -> StageError:
@@ -40,9 +38,7 @@ def no_python(where: str, container: Container, errors: list[str]) -> StageError
 
 def lacks_program(errors: str) -> bool:
     return bool(
-        re.search(
-            r"executable file .*not found|exec.*no such file or directory|nox-stages: too old", errors, re.I
-        )
+        re.search(r"executable file .*not found|exec.*no such file or directory|nox-stages: too old", errors, re.I)
     )
 
 
@@ -105,9 +101,7 @@ class InContainer(Place):
         if not os.path.isabs(text) or text.startswith("//"):
             return False
         # A path in the settings is meant for the container, unless it lies in the project.
-        in_project = any(
-            Path(text).is_relative_to(folder) for folder in (self.project.root, self.project.nox_folder)
-        )
+        in_project = any(Path(text).is_relative_to(folder) for folder in (self.project.root, self.project.nox_folder))
         return in_project or (variable.from_shell and os.path.exists(text))
 
     def supervisor(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
@@ -126,9 +120,7 @@ class InContainer(Place):
 
     def hand_back(self) -> list[str]:
         root, workshop = self.project.root, self.project.workshop
-        return [
-            self.inside(folder) for folder in (root, *([] if workshop.is_relative_to(root) else [workshop]))
-        ]
+        return [self.inside(folder) for folder in (root, *([] if workshop.is_relative_to(root) else [workshop]))]
 
     def uv(self) -> str:
         """uv's own program, put where the container sees it. Other systems fetch its Linux build."""
@@ -148,9 +140,7 @@ class InContainer(Place):
         return self.inside(folder / "bin/uv")
 
     def _fetch_uv(self, folder: Path, version: str) -> None:
-        machine = run_tool(
-            self, [self._python, "-c", "import os; print(os.uname().machine)"], {}, 120
-        ).stdout.strip()
+        machine = run_tool(self, [self._python, "-c", "import os; print(os.uname().machine)"], {}, 120).stdout.strip()
         words = [
             "pip",
             "install",
@@ -158,9 +148,7 @@ class InContainer(Place):
             f"--target={folder}",
             f"--python-platform={machine}-unknown-linux-musl",
         ]
-        fetched = run_tool(
-            Place(self.project), [super().uv(), *words, f"uv=={version}"], dict(os.environ), 600
-        )
+        fetched = run_tool(Place(self.project), [super().uv(), *words, f"uv=={version}"], dict(os.environ), 600)
         if not fetched.ok:
             raise StageError(f"could not fetch uv for the container:\n{fetched.output}")
 
@@ -184,7 +172,13 @@ class InContainer(Place):
         state = files.table(self.engine.inspect("container", self.id), "State")
         limit = f" Its limit is {self._memory_limit / 2**20:.0f} MB." if self._memory_limit else ""
         if state.get("OOMKilled") or (state.get("Running") and status == 137 and self._memory_limit):
-            return f"the container ran out of memory, and the kernel killed the stage.{limit} Raise `--memory`, or use less."
+            return (
+                f"the container ran out of memory, and the kernel killed the stage.{limit} Raise `--memory`, "
+                "or use less."
+            )
         if not state.get("Running"):
-            return f"the container died while the stage ran: something stopped it, or killed its first process.{limit} `{self.engine.name} events` may say what."
+            return (
+                "the container died while the stage ran: something stopped it, "
+                f"or killed its first process.{limit} `{self.engine.name} events` may say what."
+            )
         return super().why_it_stopped(status, errors)

@@ -40,9 +40,7 @@ class Engine:
         try:
             return dict(json.loads(answer.stdout)[0])
         except (ValueError, LookupError, TypeError):
-            raise StageError(
-                f"cannot read what `{self.name} {kind} inspect` printed: {answer.stdout[:300]}"
-            ) from None
+            raise StageError(f"cannot read what `{self.name} {kind} inspect` printed: {answer.stdout[:300]}") from None
 
 
 def find_engine(container: Container) -> Engine:
@@ -55,9 +53,7 @@ def find_engine(container: Container) -> Engine:
             if answer.returncode == 0:
                 # podman may be installed under docker's name.
                 return Engine("podman" if "Podman" in answer.stdout.partition("\n")[0] else name, program)
-            complaints.append(
-                f"{name} is installed, but its engine does not answer: {answer.stderr.strip()[-300:]}"
-            )
+            complaints.append(f"{name} is installed, but its engine does not answer: {answer.stderr.strip()[-300:]}")
     cause = (
         "; ".join(complaints)
         or f"no container engine: {' and '.join(names)} {'are' if names[1:] else 'is'} not on PATH"

@@ -13,9 +13,7 @@ from nox_stages.settings.model import Container
 
 def _long(project: Project, engine: Engine, words: list[str], title: str, timeout: float) -> Result:
     with console.working(title) as progress:
-        return run_tool(
-            Place(project), [engine.program, *words], dict(os.environ), timeout, on_output=progress
-        )
+        return run_tool(Place(project), [engine.program, *words], dict(os.environ), timeout, on_output=progress)
 
 
 def image_name(project: Project, container: Container) -> str:
@@ -29,19 +27,16 @@ def image_id(project: Project, engine: Engine, container: Container, timeout: fl
         words = ["build", "--file", container.build, "--tag", name, "--", container.context]
         built = _long(project, engine, words, f"building the image from {container.build}", timeout)
         if not built.ok:
-            raise StageError(
-                f"could not build {container.build}: {engine.name} {built.how}\n{built.output[-4000:]}"
-            )
+            raise StageError(f"could not build {container.build}: {engine.name} {built.how}\n{built.output[-4000:]}")
     details = engine.inspect("image", name)
     if details is None and not name.startswith("localhost/"):  # that prefix marks what was built here
         pulled = _long(project, engine, ["pull", name], f"pulling {name}", timeout)
         if not pulled.ok:
             raise StageError(
-                f"the image {name} is not here, and could not be pulled. Check its name, and `{engine.name} login`.\n{pulled.output[-2000:]}"
+                f"the image {name} is not here, and could not be pulled. Check its name, "
+                f"and `{engine.name} login`.\n{pulled.output[-2000:]}"
             )
         details = engine.inspect("image", name)
     if details is None:
-        raise StageError(
-            f"the image {name} is not in {engine.name}. Build or load it, or correct `container.image`."
-        )
+        raise StageError(f"the image {name} is not in {engine.name}. Build or load it, or correct `container.image`.")
     return str(details["Id"])

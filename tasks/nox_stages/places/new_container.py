@@ -68,9 +68,7 @@ def _mounts(project: Project, plan: Plan) -> list[str]:
         *listed(install.index),
     ]
     for name in _INSTALLER_PATHS:
-        named += (
-            re.split("[, ]", plan.installer_variables[name].value) if name in plan.installer_variables else []
-        )
+        named += re.split("[, ]", plan.installer_variables[name].value) if name in plan.installer_variables else []
     paths = {(project.root / path).resolve() for path in named if path and "://" not in path}
     writable = [project.root, *([] if project.workshop.is_relative_to(project.root) else [project.workshop])]
     assert plan.container
@@ -138,9 +136,7 @@ def started(project: Project, plan: Plan, grant: "Grant | None") -> Iterator[InC
             details = engine.inspect("container", name)
             if details is None:
                 raise StageError(f"the container of {label} ended as soon as it started")
-            console.say(
-                f"in a new container of {label} ({engine.name}, image {image.removeprefix('sha256:')[:12]})"
-            )
+            console.say(f"in a new container of {label} ({engine.name}, image {image.removeprefix('sha256:')[:12]})")
             yield InContainer(project, engine, details, python)
             return
     raise no_python(label if container.build else f"the image {label}", container, errors)

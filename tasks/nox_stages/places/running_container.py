@@ -32,9 +32,7 @@ def enter(project: Project, container: Container) -> InContainer:
             root = place.inside(project.root)
             # An environment holds the project's path, so it serves only containers that mount it alike.
             place.key += f"-{files.digest(root.encode())[:6]}"
-            console.say(
-                f"in the running container {container.name} ({engine.name}), where the project is {root}"
-            )
+            console.say(f"in the running container {container.name} ({engine.name}), where the project is {root}")
             return place
         if not lacks_program(errors[-1]):
             raise StageError(f"cannot run in the container {container.name}: {errors[-1].strip()}")

@@ -39,9 +39,7 @@ class Supervisor:
         self._messages: queue.Queue[Message | None] = queue.Queue(maxsize=256)
         self._errors = b""
         self._ended = self.done = False
-        self._readers = [
-            threading.Thread(target=read, daemon=True) for read in (self._read, self._read_errors)
-        ]
+        self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read, self._read_errors)]
         for reader in self._readers:
             reader.start()
 
@@ -114,9 +112,7 @@ class Supervisor:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(10)
         self._readers[1].join(1)
-        return self._place.why_it_stopped(
-            self._process.returncode, self._errors.decode(errors="replace").strip()
-        )
+        return self._place.why_it_stopped(self._process.returncode, self._errors.decode(errors="replace").strip())
 
 
 class Result(msgspec.Struct, frozen=True):

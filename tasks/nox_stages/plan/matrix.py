@@ -22,10 +22,7 @@ def axes(stage: Stage) -> list[str]:
 
 def cells(name: str, stage: Stage) -> list[Cell]:
     values: tuple[Any, ...] = (stage.python, stage.deps, stage.world_size or None)
-    return [
-        Cell(name, *row)
-        for row in product(*(value if isinstance(value, tuple) else [value] for value in values))
-    ]
+    return [Cell(name, *row) for row in product(*(value if isinstance(value, tuple) else [value] for value in values))]
 
 
 def session_name(cell: Cell, stage: Stage) -> str:

@@ -39,9 +39,7 @@ def _lock_file(root: Path) -> str | None:
     for levels, parent in enumerate(root.parents, 1):
         if (parent / "uv.lock").is_file():
             workspace = files.table(files.read_toml(parent / "pyproject.toml"), "tool", "uv", "workspace")
-            is_member = any(
-                root in parent.glob(pattern) for pattern in files.strings(workspace.get("members"))
-            )
+            is_member = any(root in parent.glob(pattern) for pattern in files.strings(workspace.get("members")))
             return "../" * levels + "uv.lock" if is_member else None
     return None
 
@@ -49,9 +47,7 @@ def _lock_file(root: Path) -> str | None:
 def declared(project: Project, extras: tuple[str, ...], *, own: bool) -> list[str]:
     """What pyproject.toml spells out for these extras, with the project's `own` dependencies or not."""
     metadata = files.table(project.pyproject, "project")
-    defined = {
-        canonical(name): items for name, items in files.table(metadata, "optional-dependencies").items()
-    }
+    defined = {canonical(name): items for name, items in files.table(metadata, "optional-dependencies").items()}
     chosen = [item for name in extras for item in files.strings(defined.get(canonical(name)))]
     return [*(files.strings(metadata.get("dependencies")) if own else ()), *chosen]
 
@@ -76,11 +72,7 @@ def plan_install(project: Project, cell: Cell, *, existing: bool, inherits: bool
         *([] if stage.install == settings.defaults.install and not stage.source else [next(iter(sharers))]),
         *(["inherited"] if install.inherit_packages else []),
     ]
-    tests = (
-        TestNeeds(origin="the interpreter")
-        if install.mode == "existing"
-        else test_needs.find(project, install)
-    )
+    tests = TestNeeds(origin="the interpreter") if install.mode == "existing" else test_needs.find(project, install)
     guessing = (install.groups, install.extras, install.requirements) == (None, None, None)
     if guessing and not project.is_package and (project.root / "requirements.txt").is_file() and not existing:
         tests = msgspec.structs.replace(
@@ -89,12 +81,8 @@ def plan_install(project: Project, cell: Cell, *, existing: bool, inherits: bool
             origin=f"requirements.txt and {tests.origin}",
         )
     if not project.is_package:
-        tests = msgspec.structs.replace(
-            tests, packages=(*tests.packages, *declared(project, tests.extras, own=True))
-        )
-    uses_xdist = any(
-        other.workers and not other.in_lockstep and not other.command for other in sharers.values()
-    )
+        tests = msgspec.structs.replace(tests, packages=(*tests.packages, *declared(project, tests.extras, own=True)))
+    uses_xdist = any(other.workers and not other.in_lockstep and not other.command for other in sharers.values())
     return InstallPlan(
         name="_".join(name),
         python=cell.python,

@@ -71,9 +71,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     def redactor(self) -> secrets.Redactor:
         on_command_line = secrets.in_words([*self.words, *(self.container.options if self.container else ())])
-        return secrets.Redactor(
-            [*variables.hidden_values(self.variables, self.installer_variables), *on_command_line]
-        )
+        return secrets.Redactor([*variables.hidden_values(self.variables, self.installer_variables), *on_command_line])
 
 
 def run_id(cell: Cell, python_tag: str, shard: tuple[int, int] | None, label: str | None) -> str:
@@ -99,15 +97,14 @@ def _ranks(stage: Stage, request: Request) -> tuple[Cell, str, list[str]]:
         if (size := shell.get("WORLD_SIZE", "").strip()) and not isinstance(stage.world_size, tuple):
             if not (size.isascii() and size.isdigit() and stage.nodes <= int(size[:9]) <= 100_000):
                 raise StageError(
-                    f"WORLD_SIZE in the shell must be a whole number from {stage.nodes}, not {size!r}. Correct or unset it."
+                    f"WORLD_SIZE in the shell must be a whole number from {stage.nodes}, not {size!r}. "
+                    "Correct or unset it."
                 )
             if int(size) != cell.world_size:
                 overrides.append(f"WORLD_SIZE={size} from the shell overrides world-size = {cell.world_size}")
                 cell = msgspec.structs.replace(cell, world_size=int(size))
         if shell.get("BACKEND", "") not in ("", backend):
-            overrides.append(
-                f'BACKEND={shell["BACKEND"]} from the shell overrides backend = "{stage.backend}"'
-            )
+            overrides.append(f'BACKEND={shell["BACKEND"]} from the shell overrides backend = "{stage.backend}"')
             backend = shell["BACKEND"]
     return cell, backend, overrides
 
@@ -124,20 +121,12 @@ def _pytest_words(project: Project, name: str, options: Options) -> tuple[list[s
     if stage.marker:
         words += ["-m", stage.marker]
     words += [
-        f"--deselect={path}"
-        if "::" in path
-        else f"--ignore-glob={path}"
-        if "*" in path
-        else f"--ignore={path}"
+        f"--deselect={path}" if "::" in path else f"--ignore-glob={path}" if "*" in path else f"--ignore={path}"
         for path in stage.ignore
     ]
     if stage.workers and not stage.in_lockstep:
         words += ["-n", str(stage.workers)]
-    never = (
-        []
-        if stage.source
-        else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
-    )
+    never = [] if stage.source else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
     never += [path for path in stage.ignore if "::" not in path and "*" not in path]
     chosen = Selection(own, selection.taken_from(project, name), never, list(options.words))
     return [*words, *stage.pytest_args, *options.words], chosen
@@ -148,17 +137,11 @@ def make_plan(project: Project, request: Request) -> Plan:
     stage = project.settings.stages[name]
     cell, backend, overrides = _ranks(stage, request)
     devices = request.devices
-    size = (
-        (devices.count * stage.nodes if devices else None)
-        if cell.world_size == "devices"
-        else cell.world_size
-    )
+    size = (devices.count * stage.nodes if devices else None) if cell.world_size == "devices" else cell.world_size
     assert not isinstance(size, str)
     if stage.command and options.shard:
         raise StageError(f"{name} runs a command, which is one test. Leave out --stage-shard.")
-    words, chosen = (
-        ([*stage.command, *options.words], None) if stage.command else _pytest_words(project, name, options)
-    )
+    words, chosen = ([*stage.command, *options.words], None) if stage.command else _pytest_words(project, name, options)
 
     install = plan_install(project, cell, existing=request.no_venv, inherits=bool(stage.container))
     if request.apart:

@@ -36,11 +36,7 @@ def taken_from(project: Project, name: str) -> list[Share]:
     """What e2e and distributed take away from `unit`, and from a stage that selects nothing of its own."""
     own = own_share(project, name)
     stage = project.settings.stages[name]
-    if (
-        own is None
-        or stage.source
-        or (name != "unit" and (own.paths or "marker" in project.settings.written[name]))
-    ):
+    if own is None or stage.source or (name != "unit" and (own.paths or "marker" in project.settings.written[name])):
         return []
     taken = []
     for other in DEFAULT_STAGES[1:]:
@@ -81,11 +77,7 @@ def has_tests(project: Project, name: str) -> bool:
         return True
     roots = (
         share.paths
-        or [
-            path
-            for pattern in config.testpaths
-            for path in glob(pattern, root_dir=project.root, recursive=True)
-        ]
+        or [path for pattern in config.testpaths for path in glob(pattern, root_dir=project.root, recursive=True)]
         or [""]
     )
     taken = [path for other in taken_from(project, name) if other.marker is None for path in other.paths]
@@ -95,8 +87,7 @@ def has_tests(project: Project, name: str) -> bool:
                 return True
             for path in tree.walk(project.root, root, frozenset(Path(path).as_posix() for path in taken)):
                 if any(
-                    fnmatch(path, f"*{pattern}" if "/" in pattern else f"*/{pattern}")
-                    or fnmatch(path, pattern)
+                    fnmatch(path, f"*{pattern}" if "/" in pattern else f"*/{pattern}") or fnmatch(path, pattern)
                     for pattern in config.python_files
                 ):
                     return True
@@ -112,9 +103,7 @@ def holders(project: Project, path: str) -> list[str]:
     """The stages whose tests may lie at or below a path or test id."""
     found = []
     testpaths = [
-        path
-        for pattern in pytest_config.read(project.root).testpaths
-        for path in glob(pattern, recursive=True)
+        path for pattern in pytest_config.read(project.root).testpaths for path in glob(pattern, recursive=True)
     ]
     for name, stage in project.settings.stages.items():
         share = own_share(project, name)

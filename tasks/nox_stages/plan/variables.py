@@ -173,12 +173,8 @@ def build(
         if reason := why_owned(name, stage):
             raise StageError(f"--stage-env {name}: {reason}")
     outer = matching(shell, _OF_AN_OUTER_LAUNCH)
-    offered = {
-        name: value for name, value in shell.items() if name not in outer and not why_owned(name, stage)
-    }
-    listed = _layer(matching(offered, OF_THE_BACKENDS), BACKENDS) | _layer(
-        matching(offered, OF_THE_SYSTEM), SHELL
-    )
+    offered = {name: value for name, value in shell.items() if name not in outer and not why_owned(name, stage)}
+    listed = _layer(matching(offered, OF_THE_BACKENDS), BACKENDS) | _layer(matching(offered, OF_THE_SYSTEM), SHELL)
     listed |= _layer(matching(offered, OF_THE_MACHINE), MACHINE)
     passed = _layer(matching(offered, stage.pass_env), PASSED)
     if stage.source:  # its tests are someone else's code

@@ -41,9 +41,7 @@ class Installed(msgspec.Struct, frozen=True):
 def _importable(folder: Path) -> dict[str, Path]:
     found = {}
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if path.stem.isidentifier() and (
-            path.suffix == ".py" or (not path.suffix and next(path.rglob("*.py"), None))
-        ):
+        if path.stem.isidentifier() and (path.suffix == ".py" or (not path.suffix and next(path.rglob("*.py"), None))):
             found[path.stem] = path
     return found
 
@@ -51,22 +49,15 @@ def _importable(folder: Path) -> dict[str, Path]:
 def _declared(project: Project) -> list[Path]:
     """Packages that the build backend's settings name."""
     hatch = project.tool("hatch", "build") | project.tool("hatch", "build", "targets", "wheel")
-    paths = [
-        path.strip("/") for key in ("packages", "only-include") for path in files.strings(hatch.get(key))
-    ]
+    paths = [path.strip("/") for key in ("packages", "only-include") for path in files.strings(hatch.get(key))]
     paths += files.strings(project.tool("scikit-build", "wheel").get("packages"))
     paths += files.strings(project.tool("pdm", "build").get("includes"))
     for package in project.tool("poetry").get("packages", ()):
-        paths.append(
-            os.path.join(files.table(package).get("from", ""), files.table(package).get("include", ""))
-        )
+        paths.append(os.path.join(files.table(package).get("from", ""), files.table(package).get("include", "")))
     names = files.strings(project.tool("flit", "module").get("name"))
     names += files.strings(project.tool("uv", "build-backend").get("module-name"))
     paths += [
-        f"{home}/{name.replace('.', '/')}{ending}"
-        for name in names
-        for home in ("src", ".")
-        for ending in ("", ".py")
+        f"{home}/{name.replace('.', '/')}{ending}" for name in names for home in ("src", ".") for ending in ("", ".py")
     ]
     return [
         project.root / path
@@ -99,25 +90,17 @@ def in_checkout(project: Project, installed: Installed | None, folders: list[Pat
     for home in homes:
         if home != root and (candidates := _importable(home)):
             return list(candidates.values())
-        if home == root and (
-            shipped := _beside_the_tests(root, installed.name if installed else project.name)
-        ):
+        if home == root and (shipped := _beside_the_tests(root, installed.name if installed else project.name)):
             return shipped
     return []
 
 
 def _beside_the_tests(root: Path, name: str) -> list[Path]:
     """In a flat layout, the package named after the project; failing that, all that are not tooling."""
-    paths = [
-        path for path in sorted(root.iterdir()) if path.stem.isidentifier() and path.stem not in _NOT_SHIPPED
-    ]
-    code = [
-        path for path in paths if path.suffix == ".py" or (path.is_dir() and next(path.glob("*.py"), None))
-    ]
+    paths = [path for path in sorted(root.iterdir()) if path.stem.isidentifier() and path.stem not in _NOT_SHIPPED]
+    code = [path for path in paths if path.suffix == ".py" or (path.is_dir() and next(path.glob("*.py"), None))]
     code = [path for path in code if not path.stem.startswith("test_") and not path.stem.endswith("_test")]
-    named = [
-        path for path in paths if canonical(path.stem) == name and (path.is_dir() or path.suffix == ".py")
-    ]
+    named = [path for path in paths if canonical(path.stem) == name and (path.is_dir() or path.suffix == ".py")]
     return named or [path for path in code if (path / "__init__.py").exists()] or code
 
 

@@ -25,9 +25,7 @@ def test_needs(project: Project) -> Iterator[TestNeeds]:
     if group := project.tool("poetry", "dev-dependencies"):
         yield TestNeeds(origin="Poetry's dev-dependencies", packages=tuple(_from_poetry(group)))
     lists = {
-        **{
-            f"Hatch's environment {name}": _hatch(project, name) for name in ("hatch-test", "test", "default")
-        },
+        **{f"Hatch's environment {name}": _hatch(project, name) for name in ("hatch-test", "test", "default")},
         **{
             f"PDM's group {name}": project.tool("pdm", "dev-dependencies").get(name)
             for name in ("test", "tests", "dev")
@@ -70,8 +68,7 @@ def _applies(condition: str) -> bool:
     )
     alternatives = (alternative.strip().split("-") for alternative in expanded.split(","))
     return any(
-        all((factor.lstrip("!") in ours) != factor.startswith("!") for factor in factors)
-        for factors in alternatives
+        all((factor.lstrip("!") in ours) != factor.startswith("!") for factor in factors) for factors in alternatives
     )
 
 
@@ -83,12 +80,7 @@ def _from_tox(origin: str, settings: dict[str, Any]) -> Iterator[TestNeeds]:
         if "{" not in line and (option or not line.startswith(("-", "."))):
             found[option].append(line.removeprefix(option).strip().removeprefix("./"))
     extras, groups = (
-        tuple(
-            name.strip()
-            for line in files.strings(settings.get(key))
-            for name in line.split(",")
-            if name.strip()
-        )
+        tuple(name.strip() for line in files.strings(settings.get(key)) for name in line.split(",") if name.strip())
         for key in ("extras", "dependency_groups")
     )
     if extras or groups or any(found.values()):

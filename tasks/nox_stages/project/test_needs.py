@@ -49,11 +49,7 @@ def find(project: Project, install: Install) -> TestNeeds:
         *other_tools.test_needs(project),
         *(needs for needs, _ in for_developers),
     ]
-    return (
-        guesses[0]
-        if guesses
-        else TestNeeds(origin="nowhere (no test group, extra, requirements file or tox.ini)")
-    )
+    return guesses[0] if guesses else TestNeeds(origin="nowhere (no test group, extra, requirements file or tox.ini)")
 
 
 def _as_set(project: Project, install: Install) -> TestNeeds:
@@ -81,8 +77,7 @@ def _refuse_unknown(key: str, names: tuple[str, ...], defined: list[str]) -> Non
 def _named(project: Project, names: tuple[str, ...]) -> Iterator[tuple[TestNeeds, str]]:
     """Each list with one of these names, and its text."""
     groups = {
-        canonical(name): (name, items)
-        for name, items in files.table(project.pyproject, "dependency-groups").items()
+        canonical(name): (name, items) for name, items in files.table(project.pyproject, "dependency-groups").items()
     }
     for name, items in (groups[name] for name in names if name in groups):
         yield TestNeeds(origin=f"the group {name}", groups=(name,)), str(items)
@@ -117,9 +112,7 @@ def _extras_of_setup_py(path: Path) -> dict[str, str]:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, RecursionError):
         return {}
-    commands = {
-        id(node.value) for node in nodes if isinstance(node, ast.keyword) and node.arg != "extras_require"
-    }
+    commands = {id(node.value) for node in nodes if isinstance(node, ast.keyword) and node.arg != "extras_require"}
     keys: list[object] = []
     for node in nodes:
         if isinstance(node, ast.Dict) and id(node) not in commands:

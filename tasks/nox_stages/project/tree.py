@@ -14,9 +14,7 @@ _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 def git(root: Path, *words: str, stdin: bytes = b"") -> str | None:
     """git's answer; None where there is no git, no repository, or no answer."""
     try:
-        done = subprocess.run(
-            ["git", *words], cwd=root, input=stdin, capture_output=True, timeout=120, check=False
-        )
+        done = subprocess.run(["git", *words], cwd=root, input=stdin, capture_output=True, timeout=120, check=False)
     except (OSError, subprocess.TimeoutExpired):
         return None
     return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -12,9 +12,7 @@ from nox_stages.run.record import Run
 
 def _the_one(found: list[str], name: str) -> str:
     if not found:
-        raise StageError(
-            f"{name} holds no {store.RECORD}. Give a run folder, or the zip of a stage job's artifact."
-        )
+        raise StageError(f"{name} holds no {store.RECORD}. Give a run folder, or the zip of a stage job's artifact.")
     if len(found) > 1:
         runs = console.some(sorted(str(PurePosixPath(path).parent) for path in found), 6)
         raise StageError(f"{name} holds several runs ({runs}). Give the folder of one.")
@@ -28,9 +26,7 @@ def _from_zip(path: Path) -> bytes:
             with archive.open(_the_one(names, str(path))) as member:
                 data = member.read(store.LARGEST_RECORD + 1)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError) as error:
-        raise StageError(
-            f"{path} is not a readable zip ({error}). Download it again, or give a run folder."
-        ) from None
+        raise StageError(f"{path} is not a readable zip ({error}). Download it again, or give a run folder.") from None
     if len(data) > store.LARGEST_RECORD:
         raise StageError(f"the {store.RECORD} in {path} is larger than any record may be")
     return data

@@ -97,7 +97,8 @@ class Replanner:
         stages = call.project.settings.stages
         if run.stage not in stages:
             raise StageError(
-                f"the run is of the stage {run.stage!r}, which this checkout lacks (it has {nearest(run.stage, stages)}). Check out the run's commit."
+                f"the run is of the stage {run.stage!r}, "
+                f"which this checkout lacks (it has {nearest(run.stage, stages)}). Check out the run's commit."
             )
         self._stage = stages[run.stage]
         self.unmatched: list[str] = []
@@ -140,7 +141,8 @@ class Replanner:
             container = replace(container, image=then.image)
         if then.image_id:
             self.unmatched.append(
-                f"image: {then.image or 'one built there'} with id {then.image_id[:12]} is not here; {container.image or container.build} stands in"
+                f"image: {then.image or 'one built there'} with id {then.image_id[:12]} is not here; "
+                f"{container.image or container.build} stands in"
             )
         return container
 
@@ -163,9 +165,7 @@ class Replanner:
             if not re.fullmatch(r"\w+", name) or "\0" in value or value.startswith("() {")
         }
         if risky:
-            given = " ".join(
-                f"--stage-env {shlex.quote(f'{name}={differing[name]}')}" for name in sorted(risky)
-            )
+            given = " ".join(f"--stage-env {shlex.quote(f'{name}={differing[name]}')}" for name in sorted(risky))
             self.unmatched.append(
                 f"variables that can name code or paths are not taken from a record. If you trust it, add: {given}"
             )
@@ -184,9 +184,7 @@ class Replanner:
         tests = self._run.tests
         if self._call.options.failed:
             tests = tuple(
-                test
-                for test in tests
-                if test.outcome in RED or (test.outcome == "flaky" and self._run.fail_on_flaky)
+                test for test in tests if test.outcome in RED or (test.outcome == "flaky" and self._run.fail_on_flaky)
             )
             if not tests and self._run.status != "failed":
                 raise Skipped("no test of that run failed or was left out")
@@ -194,9 +192,7 @@ class Replanner:
 
     def _pins(self) -> tuple[str, ...]:
         packages = {
-            name: version
-            for name, version in self._then.packages.items()
-            if name not in self._then.direct_packages
+            name: version for name, version in self._then.packages.items() if name not in self._then.direct_packages
         }
         pins = (f"{name}=={version}" for name, version in sorted(packages.items()))
         return tuple(pin for pin in pins if re.fullmatch(r"[a-z0-9][a-z0-9-]*==\d[\w.!+-]*", pin, re.ASCII))
@@ -223,18 +219,12 @@ class Replanner:
         self._note_circumstances()
         # The recorded tests are in the order in which they were planned, so nothing is shuffled or sharded again.
         stage: Stage = replace(self._stage, container=self._container(), random_order=False)
-        project = replace(
-            call.project, settings=replace(settings, stages=settings.stages | {self._run.stage: stage})
-        )
+        project = replace(call.project, settings=replace(settings, stages=settings.stages | {self._run.stage: stage}))
         seed = abs(then.seed) if call.options.seed is None else call.options.seed
-        options = Options(
-            words=words, label=call.options.label or then.label, seed=seed, host=self._on_host()
-        )
+        options = Options(words=words, label=call.options.label or then.label, seed=seed, host=self._on_host())
         here = plan_here(replace(call, project=project, options=options), self._cell())
         shell = {
-            name: value
-            for name, value in here.request.shell.items()
-            if name not in ("WORLD_SIZE", "BACKEND", "RANK")
+            name: value for name, value in here.request.shell.items() if name not in ("WORLD_SIZE", "BACKEND", "RANK")
         }
         if then.backend and then.backend.isalnum() and not then.devices:
             shell["BACKEND"] = then.backend
@@ -263,14 +253,9 @@ def _differences(then: Inputs, now: Inputs) -> list[str]:
         return []
     both: list[tuple[str, str | None, str | None]] = [("Python", then.python_version, now.python_version)]
     both += [
-        (name, then.packages.get(name), now.packages.get(name))
-        for name in sorted({*then.packages, *now.packages})
+        (name, then.packages.get(name), now.packages.get(name)) for name in sorted({*then.packages, *now.packages})
     ]
-    return [
-        f"{name} {ours or 'absent'} (was {theirs or 'absent'})"
-        for name, theirs, ours in both
-        if theirs != ours
-    ]
+    return [f"{name} {ours or 'absent'} (was {theirs or 'absent'})" for name, theirs, ours in both if theirs != ours]
 
 
 def _locate(call: Call, word: str) -> Path:
@@ -291,13 +276,9 @@ def replay(call: Call) -> None:
     console.say(console.printable(f"replaying {run.id} of {run.started}, which {run.status}"))
     for line in planner.unmatched:
         console.warn(console.printable(f"cannot match {line}"))
-    again = run_stage(
-        project, plan, replace(call.policy, trust=False), project.results / "replays" / plan.run_id
-    )
+    again = run_stage(project, plan, replace(call.policy, trust=False), project.results / "replays" / plan.run_id)
     if differences := _differences(run.inputs, again.inputs):
         console.warn(
-            console.printable(
-                f"the environment differed from the recorded one: {console.some(differences, 10)}"
-            )
+            console.printable(f"the environment differed from the recorded one: {console.some(differences, 10)}")
         )
     conclude(again)

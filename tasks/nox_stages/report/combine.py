@@ -24,9 +24,7 @@ def report_folder(project: Project) -> Path:
 
 @contextmanager
 def inspected(project: Project) -> Iterator[Inspection]:
-    with locks.exclusive(
-        project.workshop / "locks/report.lock", "another Nox that is writing the report", 3600
-    ):
+    with locks.exclusive(project.workshop / "locks/report.lock", "another Nox that is writing the report", 3600):
         yield inspect(project)
 
 
@@ -57,9 +55,7 @@ def by_stage(project: Project, runs: list[Stored]) -> dict[str, Union]:
             raise StageError(
                 f"{stored.folder.name} is damaged: {error}. Run `{store.command_to_repeat(stored.run)}` again."
             ) from None
-        stages.setdefault(stored.run.stage, Union()).absorb(
-            one, partial(_name_here, project, stored, is_relative)
-        )
+        stages.setdefault(stored.run.stage, Union()).absorb(one, partial(_name_here, project, stored, is_relative))
     return stages
 
 
@@ -96,9 +92,7 @@ def combine(call: Call) -> None:
     with inspected(project) as inspection:
         refuse_no_runs(project, inspection)
         if inspection.troubles:
-            raise StageError(
-                "\n".join(["nothing was combined.", *(trouble.text for trouble in inspection.troubles)])
-            )
+            raise StageError("\n".join(["nothing was combined.", *(trouble.text for trouble in inspection.troubles)]))
         target = report_folder(project) / store.DATA
         if not inspection.measured:
             files.remove(target)

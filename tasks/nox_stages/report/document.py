@@ -72,9 +72,7 @@ def for_terminal(document: Document) -> str:
     for section in document.sections:
         screen.print(Text(f"\n{section.title}", style="bold"))
         if table := section.table:
-            drawn = RichTable(
-                box=box.ASCII2 if not console.can_show("─") else box.SIMPLE_HEAD, show_edge=False
-            )
+            drawn = RichTable(box=box.ASCII2 if not console.can_show("─") else box.SIMPLE_HEAD, show_edge=False)
             for number, name in enumerate(table.header):
                 drawn.add_column(
                     Text(name), justify="left" if number < table.text_columns else "right", overflow="fold"

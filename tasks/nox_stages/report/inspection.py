@@ -62,7 +62,10 @@ def inspect(project: Project) -> Inspection:
                 Trouble(
                     "damaged",
                     folder.name,
-                    f"{folder.name} and {seen[run.id]} both hold the run {run.id}. Delete one, or give each job its own `--stage-label`.",
+                    (
+                        f"{folder.name} and {seen[run.id]} both hold the run {run.id}. Delete one, "
+                        "or give each job its own `--stage-label`."
+                    ),
                 )
             )
             continue
@@ -100,9 +103,7 @@ def _fault(
         return "unfinished", f"coverage is missing from {console.some(list(measured.lost))}"
     for name in measured.carried:
         is_plain = not re.search(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)", name)
-        if not is_plain or text_digest(stored.folder / store.SOURCES / name) != measured.sources.get(
-            name, ""
-        ):
+        if not is_plain or text_digest(stored.folder / store.SOURCES / name) != measured.sources.get(name, ""):
             return "damaged", f"its copy of {name} is missing or changed"
     carried = set(measured.carried)
     if edited := [
@@ -117,18 +118,12 @@ def shard_sets(runs: list[Run]) -> list[list[Run]]:
     sets: dict[tuple[str, int], list[Run]] = {}
     for run in runs:
         if run.inputs.shard:
-            sets.setdefault((re.sub(r"_shard\d+of\d+", "", run.id, count=1), run.inputs.shard[1]), []).append(
-                run
-            )
+            sets.setdefault((re.sub(r"_shard\d+of\d+", "", run.id, count=1), run.inputs.shard[1]), []).append(run)
     return list(sets.values())
 
 
 def _shard_troubles(runs: list[Run]) -> list[Trouble]:
-    return [
-        Trouble("incomplete", shards[0].id, text)
-        for shards in shard_sets(runs)
-        if (text := _shard_fault(shards))
-    ]
+    return [Trouble("incomplete", shards[0].id, text) for shards in shard_sets(runs) if (text := _shard_fault(shards))]
 
 
 def _shard_fault(shards: list[Run]) -> str | None:
@@ -138,28 +133,35 @@ def _shard_fault(shards: list[Run]) -> str | None:
     name = first.session + f" on {label}" * bool(label)
     whole = f"`{store.command_for(first.session, label=label)}`"
     present = {run.inputs.shard for run in shards}
-    if absent := [
-        (index, count) for index in range(1, min(count, 10_000) + 1) if (index, count) not in present
-    ]:
+    if absent := [(index, count) for index in range(1, min(count, 10_000) + 1) if (index, count) not in present]:
         command = store.command_for(first.session, shard=absent[0], label=label)
         names = console.some([f"{index}/{count}" for index, _ in absent], 8)
-        return f"{name} is short of shard {names} (present: {console.some([run.id for run in shards])}). Run `{command}`, or all of it with {whole}."
+        return (
+            f"{name} is short of shard {names} (present: {console.some([run.id for run in shards])}). "
+            f"Run `{command}`, or all of it with {whole}."
+        )
     ran = [run for run in shards if run.finished and run.status != "skipped"]
     if len({run.cut for run in ran if run.cut}) > 1:
         return (
-            f"the shards of {name} ({console.some([run.id for run in shards])}) were cut from different test lists or durations, "
+            f"the shards of {name} ({console.some([run.id for run in shards])}) were cut from different test "
+            "lists or durations, "
             f"so tests may be missing. Run them all from one checkout and with the same words, or run {whole}."
         )
     if len(ran) == len(shards) and all(run.status == "passed" for run in ran):
         executed = sum(record.executed(run.tests) for run in ran)
         least = min(1, first.min_tests) if any(run.narrowed for run in ran) else first.min_tests
         if executed < least:
-            return f"the shards of {name} executed {console.count(executed, 'test')} in all, and `min-tests` is {least}. Find out why with {whole}."
+            return (
+                f"the shards of {name} executed {console.count(executed, 'test')} in all, and `min-tests` is {least}. "
+                f"Find out why with {whole}."
+            )
         if (
             executed
             and first.measures
             and not first.narrowed
             and not any(run.coverage and run.coverage.executed for run in ran)
         ):
-            return f"the shards of {name} measured no file. Name the code under test in `report.source`, and run {whole}."
+            return (
+                f"the shards of {name} measured no file. Name the code under test in `report.source`, and run {whole}."
+            )
     return None

@@ -39,9 +39,7 @@ def _group(paths: list[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
     """Files go by the folders at which their paths first part ways."""
 
     def shared(members: list[tuple[str, ...]], depth: int) -> int:
-        while len({path[: depth + 1] for path in members}) == 1 and all(
-            len(path) > depth + 1 for path in members
-        ):
+        while len({path[: depth + 1] for path in members}) == 1 and all(len(path) > depth + 1 for path in members):
             depth += 1
         return depth
 
@@ -66,9 +64,7 @@ def by_package(union: JsonReport, stages: list[JsonReport | None]) -> list[Row]:
             one.statements += len(unclaimed) + len(file.missing_lines)
         for number, stage in enumerate(stages):
             gained = (
-                unclaimed.intersection(stage.files[name].executed_lines)
-                if stage and name in stage.files
-                else set()
+                unclaimed.intersection(stage.files[name].executed_lines) if stage and name in stage.files else set()
             )
             unclaimed -= gained
             for one in (row, total):

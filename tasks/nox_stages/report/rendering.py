@@ -28,8 +28,7 @@ from nox_stages_agent.render import render as render_here
 
 def _minor(run: Run) -> tuple[int, ...]:
     return (
-        tuple(int(part) for part in run.inputs.python_version.split(".")[:2] if part.isdigit())
-        or sys.version_info[:2]
+        tuple(int(part) for part in run.inputs.python_version.split(".")[:2] if part.isdigit()) or sys.version_info[:2]
     )
 
 
@@ -69,9 +68,7 @@ def render(call: Call, runs: list[Run], order: dict[str, Any]) -> dict[str, Any]
         except StageError as error:
             if with_plugins:
                 raise
-            console.warn(
-                f"{error} The report is made with Nox's own Python, which may count lines differently."
-            )
+            console.warn(f"{error} The report is made with Nox's own Python, which may count lines differently.")
     result = result or render_here(order)
     if "error" in result:
         raise StageError(f"coverage.py could not write the report: {result['error']}")

@@ -31,7 +31,9 @@ class Draft:
             if inspection.measured:
                 self._render()
             elif self._project.settings.report.fail_under:
-                self.under_threshold = f"no sound run measured coverage, and `fail-under` is {self._project.settings.report.fail_under:g}"
+                self.under_threshold = (
+                    f"no sound run measured coverage, and `fail-under` is {self._project.settings.report.fail_under:g}"
+                )
         except BaseException:
             files.remove(self._folder)
             raise
@@ -90,7 +92,10 @@ class Draft:
         if self._project.settings.report.fail_under is not None:
             precision = 10  # coverage.py would round 84.5 up to a threshold of 85
         if should_fail_under(total, least, precision):
-            self.under_threshold = f"coverage is {int(total * 100) / 100:g}%, under the threshold of {least:g}%. {files.shown(combine.report_folder(self._project) / 'html/index.html')} shows what is missing"
+            self.under_threshold = (
+                f"coverage is {int(total * 100) / 100:g}%, under the threshold of {least:g}%. "
+                f"{files.shown(combine.report_folder(self._project) / 'html/index.html')} shows what is missing"
+            )
 
     def publish(self, verdict: str | None = None, first: list[Section] | None = None) -> None:
         project, inspection = self._project, self._inspection
@@ -151,13 +156,9 @@ def report(call: Call) -> None:
         )
         durations.save(project, runs, complete)
     # After an edit, the stages that were not run again are stale. That is everyday life.
-    is_everyday = bool(inspection.measured) and all(
-        trouble.kind == "stale" for trouble in inspection.troubles
-    )
+    is_everyday = bool(inspection.measured) and all(trouble.kind == "stale" for trouble in inspection.troubles)
     reasons = [] if is_everyday else [trouble.text for trouble in inspection.troubles]
     if reasons or draft.under_threshold:
         raise StageError(
-            "\n".join(
-                filter(None, [*["the report is partial."] * bool(reasons), *reasons, draft.under_threshold])
-            )
+            "\n".join(filter(None, [*["the report is partial."] * bool(reasons), *reasons, draft.under_threshold]))
         )

@@ -31,9 +31,7 @@ def _capped(title: str, items: list[str]) -> list[Section]:
 
 
 def tests_by_stage(inspection: Inspection, not_run: list[str]) -> Section:
-    troubled = {
-        trouble.folder: trouble.kind for trouble in inspection.troubles if trouble.kind != "incomplete"
-    }
+    troubled = {trouble.folder: trouble.kind for trouble in inspection.troubles if trouble.kind != "incomplete"}
     counts = [Counter[str](test.outcome for test in stored.run.tests) for stored in inspection.readable]
     columns = [name for name in _COLUMNS if name == "passed" or any(count[name] for count in counts)]
     rows = []
@@ -51,9 +49,7 @@ def tests_by_stage(inspection: Inspection, not_run: list[str]) -> Section:
             ]
         )
     rows += [[stage, "", "not run", *[""] * len(columns), ""] for stage in not_run]
-    return Section(
-        "Tests by stage", Table(["stage", "run", "status", *columns, "time"], rows, text_columns=3)
-    )
+    return Section("Tests by stage", Table(["stage", "run", "status", *columns, "time"], rows, text_columns=3))
 
 
 def _told(run: Run, test: TestResult) -> str:
@@ -86,18 +82,10 @@ def _entries_to_mend(runs: list[Run], all_stages_ran: bool) -> list[str]:
         unmatched = states <= {"unmatched", "elsewhere"} and "unmatched" in states
         passing = "passing" in states and "failing" not in states
         state: State = (
-            "expired"
-            if "expired" in states
-            else "unmatched"
-            if unmatched
-            else "passing"
-            if passing
-            else "untried"
+            "expired" if "expired" in states else "unmatched" if unmatched else "passing" if passing else "untried"
         )
         remarks.append(
-            remark_on(
-                Listed(where=reviews[0].where, test=reviews[0].test, until=reviews[0].until, state=state)
-            )
+            remark_on(Listed(where=reviews[0].where, test=reviews[0].test, until=reviews[0].until, state=state))
         )
     return list(filter(None, remarks))
 
@@ -134,9 +122,7 @@ def percent(part: int, whole: int) -> str:
     return f"{min(max(share, 0.1), 99.9) if 0 < share < 100 else share:.1f}%"
 
 
-def coverage_by_package(
-    rows: list[Row], stages: list[str], union: JsonReport, some_have_branches: bool
-) -> Section:
+def coverage_by_package(rows: list[Row], stages: list[str], union: JsonReport, some_have_branches: bool) -> Section:
     header = ["package", "statements", stages[0], *(f"+ {stage}" for stage in stages[1:]), "union"]
     cells = [
         [
@@ -149,11 +135,17 @@ def coverage_by_package(
         for row in rows
     ]
     totals = union.totals
-    caption = f"Lines executed, out of the statements in {console.count(len(union.files), 'file')} ({totals.covered_lines} of {totals.num_statements})."
+    caption = (
+        f"Lines executed, out of the statements in {console.count(len(union.files), 'file')} ({totals.covered_lines} "
+        f"of {totals.num_statements})."
+    )
     if stages[1:]:
         caption += " A + column counts lines that no column to its left has."
     if totals.num_branches is not None:
-        caption += f" With branches ({totals.covered_branches} of {totals.num_branches}), which the threshold counts, the union is {totals.percent_covered:.1f}%."
+        caption += (
+            f" With branches ({totals.covered_branches} of {totals.num_branches}), which the threshold counts, "
+            f"the union is {totals.percent_covered:.1f}%."
+        )
     elif some_have_branches:
         caption += " The union has no branches, as not every stage measured them; each stage's own JSON does."
     return Section("Coverage by package", Table(header, cells, caption))

@@ -17,15 +17,11 @@ def start(plan: Plan) -> None:
     for override in plan.overrides:
         console.warn(override)
     if plan.left_out:
-        console.say(
-            f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)"
-        )
+        console.say(f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)")
     if plan.ranks:
         console.say(f"{console.count(plan.ranks, 'rank')} under {plan.stage.launcher}")
     if plan.stage.random_order:
-        console.say(
-            f"random order with seed {plan.request.seed}; repeat it with `-- --stage-seed {plan.request.seed}`"
-        )
+        console.say(f"random order with seed {plan.request.seed}; repeat it with `-- --stage-seed {plan.request.seed}`")
 
 
 def end(run: Run, folder: Path) -> None:
@@ -50,9 +46,7 @@ def end(run: Run, folder: Path) -> None:
 
 
 def _annotate(run: Run) -> None:
-    failed = [
-        test for test in run.tests if test.outcome in BAD or (test.outcome == "flaky" and run.fail_on_flaky)
-    ]
+    failed = [test for test in run.tests if test.outcome in BAD or (test.outcome == "flaky" and run.fail_on_flaky)]
     for test in failed[:_MOST_ANNOTATIONS]:
         attempt = next(one for one in reversed(test.attempts) if one.outcome in (*BAD, "flaky"))
         file = attempt.file or test.id.partition("::")[0]

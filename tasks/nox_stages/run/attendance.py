@@ -24,17 +24,17 @@ from nox_stages_agent.job import FREE_PORT, as_json
 
 INTERRUPTED = "the run was interrupted"
 _FORGOTTEN_LAUNCHER = (
-    "no test started another Python process, so all ran on one rank. Add a line to [tool.nox-stages.stages.distributed]: "
-    'launcher = "local" (or "torchrun", "mpirun", "srun") to run them on every rank, or launcher = "none" if this is meant'
+    "no test started another Python process, so all ran on one rank. "
+    "Add a line to [tool.nox-stages.stages.distributed]: "
+    'launcher = "local" (or "torchrun", "mpirun", "srun") to run them on every rank, '
+    'or launcher = "none" if this is meant'
 )
 
 
 class Attendance:
     """`run` is always the record as it stands, so that whoever catches an interruption can store it."""
 
-    def __init__(
-        self, station: Station, folder: Path, run: Run, known: KnownFailures, *, quiet: bool = False
-    ) -> None:
+    def __init__(self, station: Station, folder: Path, run: Run, known: KnownFailures, *, quiet: bool = False) -> None:
         self._station, self._plan, self._folder, self._known, self._quiet = (
             station,
             station.plan,
@@ -43,9 +43,7 @@ class Attendance:
             quiet,
         )
         self._work = station.place.project.workshop / "work" / f"{folder.parent.name}-{folder.name}"
-        self._output = Output(
-            folder / store.LOGS, self._plan.redactor(), has_ranks=bool(self._plan.ranks), quiet=quiet
-        )
+        self._output = Output(folder / store.LOGS, self._plan.redactor(), has_ranks=bool(self._plan.ranks), quiet=quiet)
         self._deadline = time.monotonic() + self._plan.stage.timeout
         self.run = run
 
@@ -93,15 +91,14 @@ class Attendance:
                 else f"was stopped at the stage's `timeout` of {self._plan.stage.timeout:g} s"
             )
             raise StageError(
-                f"the `before` command `{shown}` {how}, so no test ran. Its output is in {files.shown(self._folder / store.LOGS)}."
+                f"the `before` command `{shown}` {how}, so no test ran. "
+                f"Its output is in {files.shown(self._folder / store.LOGS)}."
             )
 
     def _supervise(self) -> Recorder:
         station, plan = self._station, self._plan
         timings = durations.read(station.place.project, plan.name) if plan.request.options.shard else {}
-        order = job.build(
-            station, self._work, self._known.for_agent(), timings, self._deadline - time.monotonic()
-        )
+        order = job.build(station, self._work, self._known.for_agent(), timings, self._deadline - time.monotonic())
         with Supervisor(station.place, order.env) as supervisor, ExitStack() as stack:
             stack.callback(Keyboard.disconnect)
             recorder = Recorder(
@@ -148,16 +145,10 @@ class Attendance:
             measured = collect.collect(self._station, self._work, self._folder, snapshot, recorder.runners)
             if measured.lost:
                 lost = console.some(list(measured.lost))
-                problems.append(
-                    Problem(f"coverage is missing from {lost}, with no crash or timeout to explain it")
-                )
+                problems.append(Problem(f"coverage is missing from {lost}, with no crash or timeout to explain it"))
         # A shard may be empty, and is counted with the others when they are combined.
-        least = (
-            0 if is_shard and recorder.collected else min(1, run.min_tests) if run.narrowed else run.min_tests
-        )
-        reasons = verdict.reasons_to_fail(
-            run.tests, problems, min_tests=least, fail_on_flaky=stage.fail_on_flaky
-        )
+        least = 0 if is_shard and recorder.collected else min(1, run.min_tests) if run.narrowed else run.min_tests
+        reasons = verdict.reasons_to_fail(run.tests, problems, min_tests=least, fail_on_flaky=stage.fail_on_flaky)
         if not reasons and is_whole and record.executed(run.tests):
             if plan.name == "distributed" and stage.launcher is None and self._ran_alone(recorder):
                 problems.append(Problem(_FORGOTTEN_LAUNCHER))

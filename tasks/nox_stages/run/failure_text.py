@@ -14,24 +14,20 @@ Locate = Callable[[str], Path | None]
 
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _MACHINERY = re.compile(
-    r"[/\\](_pytest|pluggy|nox_stages_agent|xdist|execnet)[/\\]|[/\\]pytest([/\\]__main__\.py)?$|runpy|<frozen importlib"
+    r"[/\\](_pytest|pluggy|nox_stages_agent|xdist|execnet)[/\\]|[/\\]pytest([/\\]__main__\.py)?$"
+    r"|runpy|<frozen importlib"
 )
 _VARYING = re.compile(r"0x[0-9a-fA-F]+|pytest-\d+|(?<=pid )\d+")
 
 
 def ranks_phrase(ranks: list[int]) -> str:
-    runs = [
-        [rank for _, rank in run]
-        for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
-    ]
+    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
     spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
     return f"rank{'s' * (len(ranks) > 1)} {', '.join(spans)}"
 
 
 def _unescaped(path: str) -> str:
-    return re.sub(
-        r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}", lambda code: chr(int(code[0][2:], 16)), path
-    )
+    return re.sub(r"\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8}", lambda code: chr(int(code[0][2:], 16)), path)
 
 
 def _thread(dump: str, locate: Locate) -> str:
@@ -70,11 +66,7 @@ def _stacks(processes: list[dict[str, Any]], locate: Locate) -> str:
             blocks.append(f"Stack (most recent call last):\n{text}")
             continue
         ranks = [int(one["rank"]) for one in group if one["rank"].isdigit()]
-        who = (
-            ranks_phrase(ranks)
-            if len(set(ranks)) == len(group)
-            else ", ".join(f"pid {one['pid']}" for one in group)
-        )
+        who = ranks_phrase(ranks) if len(set(ranks)) == len(group) else ", ".join(f"pid {one['pid']}" for one in group)
         blocks.append(f"Stack of child {who} ({group[0]['command'][:100]}):\n{text}")
     return "\n".join(blocks)
 
@@ -110,15 +102,9 @@ def render(parts: list[Part], locate: Locate) -> str:
     for key, group in groups.items():
         first = group[0]
         headline = first["message"].partition("\n")[0]
-        what = (
-            headline
-            if first["outcome"] == "stopped"
-            else ": ".join(filter(None, [first["outcome"], headline]))
-        )
+        what = headline if first["outcome"] == "stopped" else ": ".join(filter(None, [first["outcome"], headline]))
         if first["rank"] is not None:
-            blocks.append(
-                f"[{ranks_phrase([part['rank'] for part in group])}] {what}\n{bodies[key]}".rstrip()
-            )
+            blocks.append(f"[{ranks_phrase([part['rank'] for part in group])}] {what}\n{bodies[key]}".rstrip())
         elif bodies[key]:
             blocks.append(bodies[key])
     return "\n\n".join(blocks)

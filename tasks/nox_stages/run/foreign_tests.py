@@ -17,9 +17,7 @@ def check_out(project: Project, plan: Plan) -> None:
     rev = source.rev.lower()
     address = str(project.root / source.git) if os.path.exists(project.root / source.git) else source.git
     env = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     }
     env["GIT_TERMINAL_PROMPT"] = "0"
     store = folder.with_name(f"{folder.name}.git")

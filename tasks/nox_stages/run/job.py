@@ -40,9 +40,7 @@ def variables(station: Station) -> dict[str, str]:
     return env
 
 
-def build(
-    station: Station, work: Path, known: list[Known], durations: dict[str, float], seconds_left: float
-) -> Job:
+def build(station: Station, work: Path, known: list[Known], durations: dict[str, float], seconds_left: float) -> Job:
     plan, place, environment = station.plan, station.place, station.environment
     stage, options, python = plan.stage, plan.request.options, environment.facts.executable
     argv = program(plan, python, environment.scripts, place.exe)
@@ -58,9 +56,7 @@ def build(
         prepend["PYTHONPATH"] = place.inside(place.agent / "hook")
     launcher = launchers.of(stage)
     removed = [
-        name
-        for name, value in (plan.request.devices.mask if plan.request.devices else {}).items()
-        if value is None
+        name for name, value in (plan.request.devices.mask if plan.request.devices else {}).items() if value is None
     ]
     return Job(
         argv=argv,

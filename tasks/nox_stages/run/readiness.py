@@ -84,12 +84,8 @@ def _launcher(place: Place, plan: Plan) -> list[str]:
         for path in plan.install.tests.requirements
         if "://" not in path
     ]
-    declared = str(
-        [project.pyproject.get("project"), project.pyproject.get("dependency-groups"), plan.install, lists]
-    )
+    declared = str([project.pyproject.get("project"), project.pyproject.get("dependency-groups"), plan.install, lists])
     will_come = (
-        launcher.program == "mpirun"
-        and plan.install.settings.mode != "existing"
-        and _BRINGS_MPIRUN.search(declared)
+        launcher.program == "mpirun" and plan.install.settings.mode != "existing" and _BRINGS_MPIRUN.search(declared)
     )
     return [] if will_come else [f"{launcher.program} is not on PATH. {launcher.how_to_get}"]

@@ -132,7 +132,4 @@ def executed(tests: tuple[TestResult, ...]) -> int:
 
 def tally(tests: tuple[TestResult, ...]) -> str:
     counts = Counter[str](test.outcome for test in tests)
-    return (
-        ", ".join(f"{counts[outcome]} {outcome}" for outcome in _IN_SUMMARIES if counts[outcome])
-        or "no tests"
-    )
+    return ", ".join(f"{counts[outcome]} {outcome}" for outcome in _IN_SUMMARIES if counts[outcome]) or "no tests"

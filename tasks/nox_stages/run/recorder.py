@@ -21,9 +21,7 @@ _MESSAGE_LIMIT = 1000
 def _shortened(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
-    return (
-        f"{text[: limit // 2]}\n[... cut short; logs/failures.log has all of it ...]\n{text[-limit // 2 :]}"
-    )
+    return f"{text[: limit // 2]}\n[... cut short; logs/failures.log has all of it ...]\n{text[-limit // 2 :]}"
 
 
 class Recorder:
@@ -78,9 +76,7 @@ class Recorder:
             self._output.mark_launch(event["number"])
             fresh = "fresh ranks" if self._plan.ranks else "a fresh process"
             tests = console.count(event["due"], "test")
-            self._say(
-                f"retrying {tests} in {fresh}" if event["retrying"] else f"going on with {tests} in {fresh}"
-            )
+            self._say(f"retrying {tests} in {fresh}" if event["retrying"] else f"going on with {tests} in {fresh}")
 
     def on_configured(self, event: Message) -> None:
         self.narrowed |= event["narrowed"]
@@ -126,19 +122,14 @@ class Recorder:
     def on_attempt(self, event: Message) -> None:
         outcome, parts = event["outcome"], event["parts"]
         first = (
-            next((part for part in parts if part["outcome"] == outcome), parts[0])
-            if outcome not in BAD
-            else parts[0]
+            next((part for part in parts if part["outcome"] == outcome), parts[0]) if outcome not in BAD else parts[0]
         )
         known = "" if event["known"] is None else self._known[event["known"]]
         message = self._redactor.text(first["message"])[:_MESSAGE_LIMIT]
         details = {}
         if outcome in BAD or outcome == "flaky":
             message = message if first["rank"] is None else f"rank {first['rank']}: {message}"
-            heading = (
-                f"{outcome.upper()} {self._redactor.test_id(event['test'])}"
-                + f" (known: {known})" * bool(known)
-            )
+            heading = f"{outcome.upper()} {self._redactor.test_id(event['test'])}" + f" (known: {known})" * bool(known)
             headline = "" if first["rank"] is not None else message.partition("\n")[0]
             text, block = self._write_up(heading, headline, parts)
             details = {
@@ -168,9 +159,7 @@ class Recorder:
     def _write_up(self, heading: str, headline: str, parts: list[Part]) -> tuple[str, str]:
         """Log a failure whole. Returns its text for the record, and with its heading for the terminal."""
         text = self._redactor.text(failure_text.render(parts, self._place.outside))
-        self._output.log(
-            "failures", f"==== {heading}\n{headline}\n{text}\n\n".encode(errors="backslashreplace")
-        )
+        self._output.log("failures", f"==== {heading}\n{headline}\n{text}\n\n".encode(errors="backslashreplace"))
         kept = _shortened(text, _TEXT_LIMIT if self._budget > 0 else 400)
         self._budget -= len(kept)
         shown = _shortened(text, 10 * _TEXT_LIMIT) if self._budget > 0 else kept
@@ -206,9 +195,7 @@ class Recorder:
 
     def on_unlaunched(self, event: Message) -> None:
         output = self._redactor.text(self._launcher_output.decode(errors="replace"))
-        self.problems.append(
-            Problem(f"{event['message']}. {launchers.of(self._plan.stage).advice(output)}", output)
-        )
+        self.problems.append(Problem(f"{event['message']}. {launchers.of(self._plan.stage).advice(output)}", output))
 
     def on_elsewhere(self, event: Message) -> None:
         self.narrowed = True
@@ -238,12 +225,8 @@ class Recorder:
 
     def repeats_tests(self) -> bool:
         """Whether several processes ran the same test at once, as under xdist's `--dist=each`."""
-        return any(
-            len({one.launch for one in attempts}) < len(attempts) for attempts in self._attempts.values()
-        )
+        return any(len({one.launch for one in attempts}) < len(attempts) for attempts in self._attempts.values())
 
     def results(self) -> tuple[TestResult, ...]:
         tests = dict.fromkeys([*self.planned, *self._attempts])
-        return tuple(
-            verdict.settle(self._redactor.test_id(test), self._attempts.get(test, ())) for test in tests
-        )
+        return tuple(verdict.settle(self._redactor.test_id(test), self._attempts.get(test, ())) for test in tests)

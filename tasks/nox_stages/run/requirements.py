@@ -9,9 +9,7 @@ from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan.plan import Plan
 
-_WHICH = (
-    "import json, shutil, sys; print(json.dumps([name for name in sys.argv[1:] if not shutil.which(name)]))"
-)
+_WHICH = "import json, shutil, sys; print(json.dumps([name for name in sys.argv[1:] if not shutil.which(name)]))"
 
 
 def missing_resources(plan: Plan, root: Path) -> list[str]:

@@ -41,9 +41,7 @@ def plan_here(call: Call, cell: Cell) -> Plan:
     """The plan for this shell and this machine."""
     project, options, no_venv = call.project, call.options, call.policy.no_venv
     stage = project.settings.stages[cell.stage]
-    uses_own = (
-        no_venv or stage.install.mode == "existing" or stage.install.inherit_packages or bool(stage.container)
-    )
+    uses_own = no_venv or stage.install.mode == "existing" or stage.install.inherit_packages or bool(stage.container)
     if stage.container and not options.host and not cell.python:
         tag = "image"
     else:
@@ -141,9 +139,7 @@ def run_stage(project: Project, plan: Plan, policy: Policy, folder: Path | None 
             run = replace(run, status="skipped", reason=str(skip), finished=True, measures=False)
         except (StageError, OSError) as error:
             reason = describe_os_error(error) if isinstance(error, OSError) else str(error)
-            run = replace(
-                attendance.run if attendance else run, status="failed", reason=plan.redactor().text(reason)
-            )
+            run = replace(attendance.run if attendance else run, status="failed", reason=plan.redactor().text(reason))
         except KeyboardInterrupt:
             with suppress(OSError):
                 _store(

@@ -40,9 +40,7 @@ def _unavailable_as_settled(plan: Plan) -> Iterator[None]:
     except Unavailable as error:
         if plan.stage.if_unavailable == "skip":
             raise Skipped(str(error)) from None
-        raise StageError(
-            f'{error} To skip the stage on such machines, set if-unavailable = "skip".'
-        ) from None
+        raise StageError(f'{error} To skip the stage on such machines, set if-unavailable = "skip".') from None
 
 
 def leases_devices(plan: Plan) -> bool:
@@ -89,15 +87,11 @@ def _check_launcher(station: Station) -> None:
     if launcher.program and requirements.absent_programs(
         station.place, station.plan, [launcher.program], environment.scripts
     ):
-        raise StageError(
-            f"{launcher.program} is neither in the environment nor on PATH. {launcher.how_to_get}"
-        )
+        raise StageError(f"{launcher.program} is neither in the environment nor on PATH. {launcher.how_to_get}")
 
 
 @contextmanager
-def installed(
-    project: Project, plan: Plan, policy: Policy, places: ExitStack | None = None
-) -> Iterator[Station]:
+def installed(project: Project, plan: Plan, policy: Policy, places: ExitStack | None = None) -> Iterator[Station]:
     """A station without devices. Its place closes with `places`, if that is given."""
     _refuse(requirements.missing_resources(plan, project.root))
     with ExitStack() as stack:

@@ -13,9 +13,7 @@ def settle(test: str, attempts: Sequence[Attempt]) -> TestResult:
         return TestResult(id=test, outcome="not-run", duration=0)
     # Under `--dist=each` one launch reports a test several times.
     newest = max(attempt.launch for attempt in attempts)
-    last = min(
-        (one for one in attempts if one.launch == newest), key=lambda one: WORST_FIRST.index(one.outcome)
-    )
+    last = min((one for one in attempts if one.launch == newest), key=lambda one: WORST_FIRST.index(one.outcome))
     failures = [one for one in attempts if one.outcome in BAD]
     unexcused = [one for one in failures if not one.known]
     outcome: Outcome
@@ -36,12 +34,8 @@ def reasons_to_fail(
     tests: tuple[TestResult, ...], problems: Sequence[Problem], *, min_tests: int, fail_on_flaky: bool
 ) -> list[str]:
     reasons = [problem.message for problem in problems]
-    if red := tuple(
-        test for test in tests if test.outcome in RED or (fail_on_flaky and test.outcome == "flaky")
-    ):
-        reasons.append(
-            record.tally(red) + " (`fail-on-flaky`)" * any(test.outcome == "flaky" for test in red)
-        )
+    if red := tuple(test for test in tests if test.outcome in RED or (fail_on_flaky and test.outcome == "flaky")):
+        reasons.append(record.tally(red) + " (`fail-on-flaky`)" * any(test.outcome == "flaky" for test in red))
     ran = record.executed(tests)
     if not reasons and ran < min_tests:
         if ran:
@@ -52,6 +46,7 @@ def reasons_to_fail(
             )
         else:
             reasons.append(
-                "no test was executed: pytest selected none. Check the stage's `tests` and `marker`, and the words after `--`."
+                "no test was executed: pytest selected none. Check the stage's `tests` and `marker`, "
+                "and the words after `--`."
             )
     return reasons

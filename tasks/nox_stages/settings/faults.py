@@ -64,9 +64,7 @@ def _fits(value: Any, kind: inspect.Type) -> bool:
             return enough and all(_fits(item, kind.item_type) for item in value)
         case inspect.IntType() | inspect.FloatType() | inspect.StrType():
             plain = {inspect.IntType: int, inspect.FloatType: float, inspect.StrType: str}[type(kind)]
-            limits = {
-                name: limit for name, limit in msgspec.structs.asdict(kind).items() if limit is not None
-            }
+            limits = {name: limit for name, limit in msgspec.structs.asdict(kind).items() if limit is not None}
             try:
                 msgspec.convert(value, Annotated[plain, msgspec.Meta(**limits)])
             except msgspec.ValidationError:
@@ -88,9 +86,7 @@ def _described(kind: inspect.Type) -> str:
         case inspect.LiteralType():
             return " or ".join(map(json.dumps, kind.values))
         case inspect.VarTupleType() | inspect.ListType():
-            return (
-                f"a list of {'one or more ' * bool(kind.min_length)}items, each {_described(kind.item_type)}"
-            )
+            return f"a list of {'one or more ' * bool(kind.min_length)}items, each {_described(kind.item_type)}"
         case inspect.IntType() | inspect.FloatType():
             noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             least = f"from {kind.ge:g}" if kind.gt is None else f"above {kind.gt:g}"
@@ -106,17 +102,12 @@ def _described(kind: inspect.Type) -> str:
 
 def _hint(value: Any, kind: inspect.Type) -> str:
     choices = [
-        str(one)
-        for option in _options(kind)
-        if isinstance(option, inspect.LiteralType)
-        for one in option.values
+        str(one) for option in _options(kind) if isinstance(option, inspect.LiteralType) for one in option.values
     ]
     if isinstance(value, str) and choices and not value.isdigit():
         return f' Did you mean "{nearest(value, choices)}"?'
     if _fits([value], kind):
         return " Put it in brackets, one item for each word or path."
-    if not isinstance(value, dict) and _fits(
-        [*map(str, value)] if isinstance(value, list) else str(value), kind
-    ):
+    if not isinstance(value, dict) and _fits([*map(str, value)] if isinstance(value, list) else str(value), kind):
         return " Use quotes."
     return ""

@@ -65,9 +65,7 @@ def _cascade(name: str, defaults: dict[str, Any], own: dict[str, Any]) -> Stage:
     container = own.get("container")
     if isinstance(container, dict) and container.keys() & _CONTAINER_KINDS:
         inherited = {*_CONTAINER_KINDS, *(["options"] if "name" in container else [])} - container.keys()
-        merged["container"] = {
-            key: value for key, value in merged["container"].items() if key not in inherited
-        }
+        merged["container"] = {key: value for key, value in merged["container"].items() if key not in inherited}
     if "source" in merged:  # code from another repository gets only the secrets that its own stage names
         merged["pass-env"] = own.get("pass-env", [])
         merged["ci"] = merged.get("ci", {}) | {"secrets": own.get("ci", {}).get("secrets", [])}
@@ -84,9 +82,7 @@ def _check_name(name: str, where: str, taken: tuple[str, ...] = ()) -> None:
             f"{where}.{name}: a name takes up to 40 small letters, digits, - and _, and begins with a letter"
         )
     if name in taken:
-        raise StageError(
-            f"{where}.{name}: that is the name of one of the suite's own sessions. Choose another."
-        )
+        raise StageError(f"{where}.{name}: that is the name of one of the suite's own sessions. Choose another.")
 
 
 def _refuse_misspelt_table(tools: dict[str, Any]) -> None:

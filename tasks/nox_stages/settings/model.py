@@ -18,9 +18,7 @@ Launcher = Literal["none", "local", "torchrun", "mpirun", "srun"]
 Step = dict[str, Any]
 
 
-class Table(
-    Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True
-):
+class Table(Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
@@ -128,9 +126,7 @@ class Stage(Table, frozen=True, kw_only=True):
 
     launcher: Launcher | None = None
     launcher_args: tuple[str, ...] = ()
-    world_size: (
-        Count | bool | Literal["devices"] | Annotated[tuple[Count, ...], Meta(min_length=1)] | None
-    ) = None
+    world_size: Count | bool | Literal["devices"] | Annotated[tuple[Count, ...], Meta(min_length=1)] | None = None
     nodes: Count = 1
     backend: Literal["auto", Backend] = "auto"
     backend_env: dict[Backend, Variables] = {}

@@ -155,7 +155,10 @@ def _matrix(stage: Stage, settings: Settings) -> Iterator[Fault]:
         if name not in settings.dep_sets:
             yield (
                 "deps",
-                f'no set is called "{name}". Did you mean "{nearest(name, settings.dep_sets)}"? Or define it under dep-sets.',
+                (
+                    f'no set is called "{name}". Did you mean "{nearest(name, settings.dep_sets)}"? Or define '
+                    "it under dep-sets."
+                ),
             )
     for key, values in (
         ("python", stage.python),
@@ -207,11 +210,7 @@ def _ci(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
             yield "ci.system-packages", f"{package!r} is not the name of a package"
     if stage.command and stage.ci.shards > 1 and _is_written(own, "ci.shards"):
         yield "ci.shards", "a `command` is one test, and cannot be shared out"
-    if (
-        stage.ci.in_container
-        and _is_written(own, "ci.in-container")
-        and not getattr(stage.container, "image", None)
-    ):
+    if stage.ci.in_container and _is_written(own, "ci.in-container") and not getattr(stage.container, "image", None):
         yield "ci.in-container", "needs `container.image`"
 
 
@@ -222,9 +221,7 @@ def _source_paths(sources: Sources) -> Iterator[tuple[str, str]]:
 
 def _paths(stage: Stage, root: Path) -> Iterator[Fault]:
     paths = [(f"install.{key}", path) for key, path in _source_paths(stage.install)]
-    paths += [
-        ("install.requirements", path) for path in stage.install.requirements or () if "://" not in path
-    ]
+    paths += [("install.requirements", path) for path in stage.install.requirements or () if "://" not in path]
     paths += [("known-failures", path) for path in listed(stage.known_failures)]
     if not stage.source:
         paths += [("tests", path.partition("::")[0]) for path in stage.tests or ()]

@@ -33,11 +33,7 @@ def intercept(process: "Process") -> None:
 
     def before_signal(pid: object = None, number: object = None, *_: object) -> None:
         # A process that ends itself expects not to run another line.
-        if (
-            pid == process.pid
-            and number == signal.SIGTERM
-            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        ):
+        if pid == process.pid and number == signal.SIGTERM and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             process.save()
             process.release_sigterm()
 

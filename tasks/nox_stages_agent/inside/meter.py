@@ -68,12 +68,8 @@ class Meter:
             self._set(source=measure.source, source_pkgs=[], source_dirs=[])
         elif not any(map(self._get, ("source", "source_pkgs", "source_dirs", "include"))):
             self._set(source=measure.fallback_source)
-            if any(
-                os.path.isdir(s) and not os.path.exists(f"{s}/__init__.py") for s in measure.fallback_source
-            ):
-                self._coverage.set_option(
-                    "report:include_namespace_packages", measure.fallback_source != ["."]
-                )
+            if any(os.path.isdir(s) and not os.path.exists(f"{s}/__init__.py") for s in measure.fallback_source):
+                self._coverage.set_option("report:include_namespace_packages", measure.fallback_source != ["."])
         source = list(self._get("source") or [])
         folders = [folder for folder in [*source, *self._get("source_dirs")] if os.path.isdir(folder)]
         for ours, installed in measure.twins:

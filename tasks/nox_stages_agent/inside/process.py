@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from nox_stages_agent import roster, system
 from nox_stages_agent.inside import exits
-from nox_stages_agent.inside.watcher import Watcher
+from nox_stages_agent.inside.watcher import Watcher, offer_the_gil
 from nox_stages_agent.job import Measure, read_json
 
 if TYPE_CHECKING:
@@ -57,8 +57,9 @@ class Process:
                 self.cannot_measure = f"{type(error).__name__}: {error}"
                 self.note_trouble(f"could not start coverage: {self.cannot_measure}")
         holds_sigterm = self._meter is not None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        if self._meter or system.WINDOWS:
-            self._watcher = Watcher(self._on_wake, holds_sigterm)
+        self._watcher = Watcher(self._on_wake, holds_sigterm)
+        if self._meter:
+            offer_the_gil()
 
     def note_trouble(self, text: str) -> None:
         with suppress(OSError):
@@ -96,11 +97,13 @@ class Process:
         if system.WINDOWS:
             faulthandler.dump_traceback(self._card)
         with self._lock:
+            if asked:
+                os.replace(self.entry + roster.STOP, self.entry + roster.SAVING)
             self.save()
             if asked:
                 # Stay alive: a launcher that saw one rank end would kill those that have not saved.
                 self._handed_over = True
-                os.remove(self.entry + roster.STOP)
+                os.remove(self.entry + roster.SAVING)
             else:
                 self.release_sigterm()
                 exits.kill(self.pid, signal.SIGTERM)
@@ -131,8 +134,9 @@ class Process:
             inherited, card = self._watcher, self._card
             try:
                 self._enrol()
-                if self._meter and inherited:
+                if self._meter:
                     self._meter.after_fork()
+                if inherited:
                     self._watcher = Watcher(self._on_wake, inherited.holds_sigterm)
                     inherited.close()
                 os.close(card)

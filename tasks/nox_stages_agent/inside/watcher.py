@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from os import read, write  # bound once, since tests and gevent replace them
 from time import sleep
 
@@ -19,6 +20,23 @@ _new_lock = _thread.allocate_lock
 _start_thread = _thread.start_new_thread
 _thread_id = _thread.get_native_id
 _PAUSE = b"\0"
+
+
+_callbacks: list[object] = []
+
+
+def offer_the_gil() -> None:
+    """Some calls block while they hold the GIL, as mpi4py's first collective does, and then no thread runs.
+
+    A handler in C that calls into Python can sleep on the stuck thread, which frees the GIL. That is not
+    safe in general, so the signal comes only to a process that is about to be killed anyway.
+    """
+    if system.YIELD_SIGNAL:
+        with suppress(ImportError, MemoryError, OSError):
+            import ctypes
+
+            _callbacks.append(ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: sleep(60)))
+            ctypes.CDLL(None).signal(system.YIELD_SIGNAL, _callbacks[0])
 
 
 class Watcher:
@@ -58,11 +76,7 @@ class Watcher:
 
     def release_sigterm(self) -> None:
         """Give SIGTERM its usual effect again."""
-        if (
-            sys.platform != "win32"
-            and self.holds_sigterm
-            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        ):
+        if sys.platform != "win32" and self.holds_sigterm and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             faulthandler.unregister(signal.SIGTERM)
             self.holds_sigterm = False
 

@@ -39,9 +39,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line(
-        "markers", "stage_timeout(seconds): this test's own limit, in place of `test-timeout`"
-    )
+    config.addinivalue_line("markers", "stage_timeout(seconds): this test's own limit, in place of `test-timeout`")
 
 
 @pytest.fixture

@@ -16,9 +16,7 @@ def own_timeout(item: pytest.Item) -> float | None:
         return None
     seconds = marker.args[0] if marker.args else marker.kwargs.get("seconds")
     if not isinstance(seconds, (int, float)) or not seconds > 0:
-        raise pytest.UsageError(
-            f"{item.nodeid}: stage_timeout needs a number of seconds above 0, not {seconds!r}"
-        )
+        raise pytest.UsageError(f"{item.nodeid}: stage_timeout needs a number of seconds above 0, not {seconds!r}")
     return seconds
 
 

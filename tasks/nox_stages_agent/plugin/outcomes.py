@@ -60,9 +60,7 @@ class Tally:
     def note_exit(self, call: pytest.CallInfo[None]) -> None:
         """Remember the lines at which a phase was left early, to compare them between ranks."""
         if call.excinfo:
-            self.exits.append(
-                [call.when, [(str(entry.path), entry.lineno) for entry in call.excinfo.traceback]]
-            )
+            self.exits.append([call.when, [(str(entry.path), entry.lineno) for entry in call.excinfo.traceback]])
 
     def add(self, report: pytest.TestReport) -> dict[str, Any] | None:
         """Returns the report's description if the test went wrong in it, expectedly or not."""

@@ -38,9 +38,7 @@ class Reporter:
         self._lockstep: bool = welcome["lockstep"]
         self._mpi_size: int = welcome["mpi_size"]
         if process.cannot_measure:
-            self._refuse(
-                f"coverage could not start: {process.cannot_measure}. Check the project's coverage settings."
-            )
+            self._refuse(f"coverage could not start: {process.cannot_measure}. Check the project's coverage settings.")
         self._selector = Selector(config, parser, selection_from(welcome["selection"]))
         if not self._selector.choose_arguments():
             self._ask("elsewhere", paths=self._selector.user_paths)
@@ -118,7 +116,8 @@ class Reporter:
             if size != expected:
                 self._refuse(
                     f"MPI sees a world of {size}, not of {expected}: the launcher does not belong to the MPI library "
-                    "that mpi4py loaded. Use that library's mpirun, or give srun its `--mpi=` option in `launcher-args`."
+                    "that mpi4py loaded. Use that library's mpirun, "
+                    "or give srun its `--mpi=` option in `launcher-args`."
                 )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -145,9 +144,7 @@ class Reporter:
 
     def _notice_lost_tracer(self, item: pytest.Item) -> None:
         if self._tracer is not None and sys.gettrace() is None:
-            self._process.note_trouble(
-                f"stopped being measured at {item.nodeid}, which removed the trace function"
-            )
+            self._process.note_trouble(f"stopped being measured at {item.nodeid}, which removed the trace function")
             self._tracer = None
 
     def _save_now_and_then(self) -> None:

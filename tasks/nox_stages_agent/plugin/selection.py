@@ -99,9 +99,7 @@ def _is_marked(item: pytest.Item, marker: str | None) -> bool:
         try:
             _expressions[marker] = Expression.compile(marker)
         except Exception as error:  # its class differs between versions of pytest
-            raise pytest.UsageError(
-                f"a stage's `marker` is not a valid expression: {marker}: {error}"
-            ) from None
+            raise pytest.UsageError(f"a stage's `marker` is not a valid expression: {marker}: {error}") from None
 
     def has_mark(name: str, /, **arguments: object) -> bool:
         return any(arguments.items() <= mark.kwargs.items() for mark in item.iter_markers(name))

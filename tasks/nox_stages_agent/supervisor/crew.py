@@ -99,9 +99,7 @@ class Ranks(Solo):
         return None
 
     def _order(self, rank: int, parent: Message) -> None:
-        neighbours = sorted(
-            number for number, other in self.parents.items() if other["host"] == parent["host"]
-        )
+        neighbours = sorted(number for number, other in self.parents.items() if other["host"] == parent["host"])
         first = self.parents[0]
         if len({other["name"] for other in self.parents.values()}) == 1:
             address = LOOPBACK
@@ -140,9 +138,7 @@ class Ranks(Solo):
 
     def _ask(self, kind: str) -> dict[int, Any]:
         """Put a question to every parent. Other news waits, as the launch's fate is settled."""
-        waiting = {
-            parent["wire"]: rank for rank, parent in self.parents.items() if parent["wire"] not in self._gone
-        }
+        waiting = {parent["wire"]: rank for rank, parent in self.parents.items() if parent["wire"] not in self._gone}
         if not self.assembled:
             return {}
         for wire in waiting:

@@ -38,9 +38,7 @@ class Independent(Pytests):
         """xdist's controller lost a worker, and may know its exit status."""
         self.failures_seen = self.stopped_early = True
         status = message["status"]
-        self._lost_workers[message["worker"]] = (
-            "ended suddenly" if status is None else self.how_it_ended(status)
-        )
+        self._lost_workers[message["worker"]] = "ended suddenly" if status is None else self.how_it_ended(status)
         self._settle_workers()
 
     def on_closed(self, message: Message) -> None:

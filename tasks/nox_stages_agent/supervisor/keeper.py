@@ -100,9 +100,7 @@ class Keeper:
                 system.send(pid, system.STACK_SIGNAL)
         else:
             self._hand_over(entries)
-        wait_until(
-            lambda: all(size > before[pid] or not system.is_running(pid) for pid, size in sizes().items()), 3
-        )
+        wait_until(lambda: all(size > before[pid] or not system.is_running(pid) for pid, size in sizes().items()), 3)
         written: dict[int, int] = {}
         while written != (written := sizes()):  # a stack is written in many small pieces
             time.sleep(0.03)
@@ -122,10 +120,14 @@ class Keeper:
                 system.wake(pid)
                 system.send(pid, system.SAVE_SIGNAL)
 
-        def saved(pid: int, entry: str) -> bool:
-            return not os.path.exists(entry + roster.STOP) or not system.is_running(pid)
+        def still(*endings: str) -> list[int]:
+            owing = (pid for pid, entry in entries.items() if any(os.path.exists(entry + one) for one in endings))
+            return list(filter(system.is_running, owing))
 
-        wait_until(lambda: all(saved(*pair) for pair in entries.items()), _SAVE_SECONDS)
+        if not wait_until(lambda: not still(roster.STOP), 1) and system.YIELD_SIGNAL:
+            for pid in still(roster.STOP):
+                system.send(pid, system.YIELD_SIGNAL)
+        wait_until(lambda: not still(roster.STOP, roster.SAVING), _SAVE_SECONDS)
 
     def await_stragglers(self, seconds: float = STRAGGLER_SECONDS) -> list[str]:
         """Give the remaining processes time to finish, and name those that do not."""
@@ -190,9 +192,7 @@ def _name(pid: int, entry: str | None) -> str:
     if entry:
         _, command, test, _ = roster.read_card(entry)
     else:
-        command = " ".join(
-            system.read_proc(pid, "cmdline").decode(errors="replace").replace("\0", " ").split()
-        )
+        command = " ".join(system.read_proc(pid, "cmdline").decode(errors="replace").replace("\0", " ").split())
         variables = "\0" + system.read_proc(pid, "environ").decode(errors="replace")
         test = variables.partition("\0PYTEST_CURRENT_TEST=")[2].partition("\0")[0].rpartition(" (")[0]
     return f"{command or 'a process'} (pid {pid}{f', from {test}' if test else ''})"

@@ -23,9 +23,7 @@ class Launch:
         self._nox = nox
         self._inbox = Inbox()
         self._folder = folder = os.path.join(job.work, f"launch-{number}")
-        self._crew = (
-            Ranks(job, folder, self._inbox, self._on_output) if job.ranks else Solo(job, folder, self._inbox)
-        )
+        self._crew = Ranks(job, folder, self._inbox, self._on_output) if job.ranks else Solo(job, folder, self._inbox)
         kind = Command if job.command else Lockstep if job.ranks else Independent
         self._referee = kind(job, number, ledger, self._crew, nox.emit, nox.now)
         self._started = nox.now()
@@ -40,9 +38,7 @@ class Launch:
             if job.hook_in_path
             else None
         )
-        write_json(
-            os.path.join(self._folder, "measure.json"), {"measure": as_json(job.measure), "carry": carry}
-        )
+        write_json(os.path.join(self._folder, "measure.json"), {"measure": as_json(job.measure), "carry": carry})
         channel = Channel(self._inbox, self._folder, job.many_hosts)
         self._nox.on_input = self._crew.feed
         try:
@@ -80,9 +76,7 @@ class Launch:
         elif self._crew.assembled:
             referee.check_limits()
         elif not job.queued and self._nox.now() > self._started + job.collect_timeout:
-            self._fail_to_start(
-                f"had not started every rank after {job.collect_timeout:g} s (`collect-timeout`)"
-            )
+            self._fail_to_start(f"had not started every rank after {job.collect_timeout:g} s (`collect-timeout`)")
 
     def _cancel(self) -> None:
         self._referee.keep_failures()
@@ -107,9 +101,7 @@ class Launch:
             self._referee.hear(message)
         elif kind == "exit":
             if not crew.assembled:
-                self._fail_to_start(
-                    f"{system.describe_exit(message['status'])} before every rank had started"
-                )
+                self._fail_to_start(f"{system.describe_exit(message['status'])} before every rank had started")
         elif kind == "parent":
             if wrong := crew.enlist(message):
                 self._referee.cut_off(wrong)

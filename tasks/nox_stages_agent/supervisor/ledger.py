@@ -83,9 +83,7 @@ class Ledger:
             self._failing[test] = launch
         elif self._failing.get(test) != launch:  # under `--dist=each`, one launch reports a test many times
             self._failing.pop(test, None)
-        self._emit(
-            "attempt", test=test, launch=launch, outcome=outcome, duration=duration, parts=parts, known=entry
-        )
+        self._emit("attempt", test=test, launch=launch, outcome=outcome, duration=duration, parts=parts, known=entry)
 
     @property
     def failures_left(self) -> int:

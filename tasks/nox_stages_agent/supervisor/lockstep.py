@@ -51,9 +51,7 @@ class Lockstep(Pytests):
             self.trials[None] = self.new_trial(runner, message["position"])
             self._exits = {}
         elif trial.test != runner.tests[message["position"]]:
-            self.on_refusal(
-                {"message": "the ranks began different tests. Switch off the plugin that reorders them."}
-            )
+            self.on_refusal({"message": "the ranks began different tests. Switch off the plugin that reorders them."})
 
     def on_failing(self, message: Message) -> None:
         super().on_failing(message)
@@ -136,12 +134,8 @@ class Lockstep(Pytests):
             self.problem(f"rank {rank} {self.ended[rank]} {when}", [*self._deaths.values(), *stopped])
         elif not self.stopped_early:
             left = [runner for runner in self.mains() if runner.closing]
-            parts = [
-                self.part(r.rank, "failed", "ended its session", text=self.last_output(r.rank)) for r in left
-            ]
-            self.problem(
-                "a rank failed outside any test", parts + self.stack_parts(stacks, "stopped", "was stopped")
-            )
+            parts = [self.part(r.rank, "failed", "ended its session", text=self.last_output(r.rank)) for r in left]
+            self.problem("a rank failed outside any test", parts + self.stack_parts(stacks, "stopped", "was stopped"))
         self._deaths = {}
 
     def conclude(self) -> None:
@@ -155,9 +149,7 @@ def _difference(ranks: list[Runner]) -> str | None:
     for runner in ranks[1:]:
         other = set(runner.collected or ())
         if other != first:
-            lines = [
-                "the ranks collected different tests. Make collection the same on all, and skip inside the test."
-            ]
+            lines = ["the ranks collected different tests. Make collection the same on all, and skip inside the test."]
             for rank, only in ((0, first - other), (runner.rank, other - first)):
                 lines += [f"  only on rank {rank}: {test}" for test in sorted(only)[:10]]
                 lines += [f"  and {len(only) - 10} more on rank {rank}"] * (len(only) > 10)

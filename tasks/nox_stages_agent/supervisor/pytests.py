@@ -59,9 +59,7 @@ class Pytests(Referee):
         if self.due is None and self.ledger.collected is not None:
             self._choose_tests()
         # A launch of retries is small, and cutting it short would leave failures untried.
-        maxfail = (
-            None if self.ledger.collected is None or not self.ledger.maxfail else self.ledger.failures_left
-        )
+        maxfail = None if self.ledger.collected is None or not self.ledger.maxfail else self.ledger.failures_left
         hello["wire"].send(
             "welcome",
             selection=as_json(self.job.selection),
@@ -118,9 +116,7 @@ class Pytests(Referee):
         runner.wire.send("run", positions=list(runner.tests))
 
     def new_trial(self, runner: Runner, position: int) -> Trial:
-        return Trial(
-            runner.tests[position], self.now(), runner.timeouts.get(str(position), self.job.test_timeout)
-        )
+        return Trial(runner.tests[position], self.now(), runner.timeouts.get(str(position), self.job.test_timeout))
 
     def trial_of(self, runner: Runner) -> Trial | None:
         raise NotImplementedError
@@ -228,9 +224,5 @@ class Pytests(Referee):
             self.problem(f"{who} {self.ended[runner.rank]} after its session", output)
         elif runner.closing["reason"] and not self.failures_seen:
             self.problem(f"{who} stopped early: {runner.closing['reason']}")
-        elif session in (_INTERNAL_ERROR, _USAGE_ERROR) or (
-            session not in (0, _NO_TESTS) and not self.failures_seen
-        ):
-            self.problem(
-                f"{who} {self.ended[runner.rank]}; its output says why", output if runner.rank else None
-            )
+        elif session in (_INTERNAL_ERROR, _USAGE_ERROR) or (session not in (0, _NO_TESTS) and not self.failures_seen):
+            self.problem(f"{who} {self.ended[runner.rank]}; its output says why", output if runner.rank else None)

@@ -100,9 +100,7 @@ class Referee:
         return stacks
 
     def stack_parts(self, stacks: Stacks, outcome: str, message: str) -> list[Part]:
-        return [
-            self.part(rank, outcome, message, stacks=found) for rank, found in sorted(stacks.items()) if found
-        ]
+        return [self.part(rank, outcome, message, stacks=found) for rank, found in sorted(stacks.items()) if found]
 
     def abandon(self, trial: Trial, stacks: Stacks, outcome: str, message: str) -> None:
         """Record a test whose unfinished ranks were stopped. A "stopped" rank has no say in the outcome."""
@@ -129,9 +127,7 @@ class Referee:
             return part["outcome"] not in BAD, part.pop("at", self.now()) - (part["outcome"] == "crashed")
 
         parts = sorted(trial.parts.values(), key=order)
-        self.ledger.record(
-            trial.test, self.number, self.now() - trial.started if duration is None else duration, parts
-        )
+        self.ledger.record(trial.test, self.number, self.now() - trial.started if duration is None else duration, parts)
 
     def problem(self, message: str, parts: list[Part] | None = None) -> None:
         """Report something that fails the stage, and is no one test's fault."""

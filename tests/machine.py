@@ -1,0 +1,50 @@
+"""What this machine offers the tests. Each function skips the test where it is missing; ci/services.sh provides all."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+IMAGE = "localhost/nox-stages-test"
+MPI = ("mpich", "mpi4py")
+_TORCH = ("torch==2.13.0", "numpy")
+
+
+def _skip(what):
+    pytest.skip(f"needs {what}; see ci/services.sh")
+
+
+def program(name):
+    return shutil.which(name) or _skip(name)
+
+
+def root():
+    if os.geteuid():
+        _skip("root")
+
+
+def python(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    for path in (*sorted(pyenv.glob(f"versions/{version}.*/bin/python")), shutil.which(f"python{version}")):
+        if path and subprocess.run([path, "-c", ""], capture_output=True, timeout=60, check=False).returncode == 0:
+            return str(path)
+    return _skip(f"Python {version}")
+
+
+def torch():
+    """The dependencies of a project on torch."""
+    return _TORCH if os.environ.get("STAGES_TEST_WHEELS") else _skip("a CPU build of torch")
+
+
+def slurm():
+    if "STAGES_TEST_WHEELS" not in os.environ or "SLURM_CONF" not in os.environ:  # never someone's real cluster
+        _skip("the two-node test Slurm")
+
+
+def image():
+    """The test image: Python and nothing else."""
+    if subprocess.run([program("podman"), "image", "exists", IMAGE], timeout=60, check=False).returncode:
+        _skip(f"the image {IMAGE}")
+    return IMAGE
