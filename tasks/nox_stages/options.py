@@ -21,6 +21,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     below: float | None = None
     failed: bool = False
     save_durations: bool = False
+    diff: str | None = None
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -39,6 +40,12 @@ def _shard(text: str) -> tuple[int, int]:
 
 def _label(text: str) -> str:
     if not (text.strip() and text.isprintable() and len(text) <= 200):
+        raise ValueError
+    return text
+
+
+def _revision(text: str) -> str:
+    if not text or text.startswith("-"):
         raise ValueError
     return text
 
@@ -63,6 +70,7 @@ _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "shard": (_shard, "i/n with i from 1 to n, such as 2/4"),
     "seed": (lambda text: _whole(text, 0), "a whole number"),
     "repeat": (lambda text: _whole(text, 1), "a whole number from 1"),
+    "diff": (_revision, "a branch or commit to compare with, such as main"),
     "below": (_rate, "a failure rate, such as 1%"),
 }
 

@@ -154,6 +154,7 @@ class Stage(Table, frozen=True, kw_only=True):
 class Report(Table, frozen=True, kw_only=True):
     source: Words = ()
     fail_under: Percent | None = None
+    diff_fail_under: Percent | None = None
 
 
 class Suite(Stage, frozen=True, kw_only=True):

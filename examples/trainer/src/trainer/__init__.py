@@ -1,0 +1,1 @@
+"""Data-parallel linear regression over MPI."""
