@@ -9,6 +9,7 @@ JOB_VARIABLE = "NOX_STAGES_JOB"
 # Set for ranks alone: the address at which their parent reached the supervisor.
 SUPERVISOR_VARIABLE = "NOX_STAGES_SUPERVISOR"
 ADDRESS_FILE = "channel.json"
+SELECTION_FILE = "selection.json"
 RANK_VARIABLES = (
     "RANK",
     "LOCAL_RANK",

@@ -177,13 +177,16 @@ def make_plan(project: Project, request: Request) -> Plan:
         stage, own, request.shell, backend=backend, defaults=defaults, given=dict(options.env), owned=owned
     )
 
-    folder = project.workshop / "sources" / name if stage.source else project.root
+    identifier = run_id(cell, request.python_tag, options.shard, options.label)
+    folder = project.workshop / "sources" / (identifier + "-apart" * request.apart) if stage.source else project.root
     added = pytest_config.split(built["PYTEST_ADDOPTS"].value) if "PYTEST_ADDOPTS" in built else []
+    if chosen and added and built["PYTEST_ADDOPTS"].origin in (variables.PASSED, variables.GIVEN):
+        chosen = chosen._replace(user_words=[*added, *chosen.user_words])
     cov_words = [*pytest_config.read(project.root).addopts, *added, *([] if stage.command else words)]
     return Plan(
         request=request,
         stage=stage,
-        run_id=run_id(cell, request.python_tag, options.shard, options.label),
+        run_id=identifier,
         world_size=size,
         backend=backend if size or devices else None,
         overrides=overrides,

@@ -123,14 +123,14 @@ _OF_AN_OUTER_LAUNCH = [
     "HYDRA_CONTROL_FD",
 ]
 
-MACHINE, SHELL, BACKENDS, PASSED, DEFAULT, OWNED = (
-    "the machine",
-    "the shell",
-    "the shell (backend)",
-    "pass-env",
-    "a default",
-    "the suite",
-)
+# Where a variable came from, in `explain`'s words.
+MACHINE = "the machine"
+SHELL = "the shell"
+BACKENDS = "the shell (backend)"
+PASSED = "pass-env"
+DEFAULT = "a default"
+GIVEN = "--stage-env"
+OWNED = "the suite"
 
 
 class Variable(msgspec.Struct, frozen=True):
@@ -189,7 +189,7 @@ def build(
     assert isinstance(stages_own, dict)
     variables |= _layer(stage.env, "env of the suite") | _layer(stages_own, "env of the stage")
     variables |= _layer(dict(stage.backend_env.get(backend, {})), f"backend-env.{backend}")  # type: ignore[call-overload]
-    variables |= _layer(given, "--stage-env")
+    variables |= _layer(given, GIVEN)
     variables |= _layer({name: value for name, value in owned.items() if value is not None}, OWNED)
     return {name: one for name, one in sorted(variables.items()) if owned.get(name, "") is not None}
 

@@ -47,7 +47,7 @@ class Recorder:
         )
         self._redactor = plan.redactor()
         self._attempts: dict[str, list[Attempt]] = {}
-        self._collectors: dict[str, tuple[int, list[Part]]] = {}
+        self._collectors: dict[str, dict[int | None, Message]] = {}
         self._unprinted: list[str] = []
         self._launcher_output = b""
         self._budget = _TEXT_BUDGET
@@ -95,28 +95,23 @@ class Recorder:
         self.planned, self.collected, self.cut = event["tests"], event["collected"], event["cut"]
 
     def on_collector(self, event: Message) -> None:
-        _, parts = self._collectors.setdefault(event["test"], (event["launch"], []))
-        if all(part["rank"] != event["part"]["rank"] for part in parts):
-            parts.append(event["part"])
+        """Each rank and worker reports the same file, so it waits until all have."""
+        self._collectors.setdefault(event["test"], {}).setdefault(event["part"]["rank"], event)
 
     def _settle_collectors(self) -> None:
         shard = self._plan.request.options.shard
-        for test, (launch, parts) in self._collectors.items():
-            failed = [part for part in parts if part["outcome"] == "failed"]
-            # Every shard sees a skipped file, and one is enough to count it.
-            is_news = test not in self._attempts or (failed and self._attempts[test][0].outcome != "failed")
-            if is_news and (failed or not shard or shard[0] == 1):
-                outcome = "failed" if failed else "skipped"
-                self.on_attempt(
-                    {
-                        "test": test,
-                        "launch": launch,
-                        "outcome": outcome,
-                        "duration": 0,
-                        "parts": failed or parts,
-                        "known": None,
-                    }
-                )
+        for test, by_rank in self._collectors.items():
+            failed = [event for event in by_rank.values() if event["part"]["outcome"] == "failed"]
+            unexcused = [event for event in failed if event["known"] is None]
+            events = unexcused or failed or list(by_rank.values())
+            earlier = self._attempts.get(test, [])
+            if unexcused:
+                counts = not any(one.outcome == "failed" and not one.known for one in earlier)
+            else:  # every launch and every shard sees the file, and one is enough to count it
+                counts = not earlier and (not shard or shard[0] == 1)
+            if counts:
+                parts = [event["part"] for event in events]
+                self.on_attempt({**events[0], "outcome": parts[0]["outcome"], "duration": 0, "parts": parts})
         self._collectors.clear()
 
     def on_attempt(self, event: Message) -> None:

@@ -10,17 +10,20 @@ from pathlib import Path
 import pytest
 
 from nox_stages_agent.inside import process
+from nox_stages_agent.job import SELECTION_FILE, read_json, selection_from
 from nox_stages_agent.plugin.reporter import Reporter
+from nox_stages_agent.plugin.selection import Selector
 
-_PARSER = pytest.StashKey[pytest.Parser]()
+_SELECTOR = pytest.StashKey[Selector]()
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-def pytest_load_initial_conftests(
-    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
-) -> Generator[None, None, None]:
-    """pytest-cov would pause our measurement, whether the project or another plugin switches it on."""
-    early_config.stash[_PARSER] = parser
+def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Parser) -> Generator[None, None, None]:
+    assert process.current is not None  # or this plugin could not have been imported
+    selection = selection_from(read_json(process.current.launch, SELECTION_FILE))
+    early_config.stash[_SELECTOR] = selector = Selector(early_config, parser, selection)
+    selector.spare_other_stages_conftests()
+    # pytest-cov would pause our measurement, whether the project or another plugin switches it on.
     if hasattr(early_config.known_args_namespace, "no_cov"):
         early_config.known_args_namespace.no_cov = True
     yield
@@ -33,8 +36,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
         config.option.no_cov = True
     if config.pluginmanager.has_plugin("_cov"):
         config.pluginmanager.unregister(name="_cov")
-    assert process.current is not None  # or this plugin could not have been imported
-    config.pluginmanager.register(Reporter(config, config.stash[_PARSER], process.current), "nox-stages")
+    assert process.current is not None
+    config.pluginmanager.register(Reporter(config, config.stash[_SELECTOR], process.current), "nox-stages")
     yield
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from nox_stages_agent.inside.process import Process
-from nox_stages_agent.job import ADDRESS_FILE, SUPERVISOR_VARIABLE, read_json, selection_from
+from nox_stages_agent.job import ADDRESS_FILE, SUPERVISOR_VARIABLE, read_json
 from nox_stages_agent.plugin import options
 from nox_stages_agent.plugin.outcomes import Tally, describe, printable
 from nox_stages_agent.plugin.selection import Selector
@@ -23,7 +23,7 @@ _SAVE_EVERY = 1.0  # seconds of finished tests that a crash may cost
 
 
 class Reporter:
-    def __init__(self, config: pytest.Config, parser: pytest.Parser, process: Process) -> None:
+    def __init__(self, config: pytest.Config, selector: Selector, process: Process) -> None:
         self._config = config
         self._process = process
         self._clock = time.monotonic  # out of reach of tests that freeze time
@@ -39,7 +39,8 @@ class Reporter:
         self._mpi_size: int = welcome["mpi_size"]
         if process.cannot_measure:
             self._refuse(f"coverage could not start: {process.cannot_measure}. Check the project's coverage settings.")
-        self._selector = Selector(config, parser, selection_from(welcome["selection"]))
+        self._selector = selector
+        selector.read_arguments()
         if not self._selector.choose_arguments():
             self._ask("elsewhere", paths=self._selector.user_paths)
         if self._worker is None:
@@ -85,11 +86,18 @@ class Reporter:
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return self._selector.ignores(str(collection_path)) or None
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
+        result = yield
+        if result.excinfo:
+            return
+        report: pytest.CollectReport = result.get_result()
         if not report.passed:
             tolerated = self._config.option.continue_on_collection_errors
             test = printable(report.nodeid or ".")
-            self._wire.send("collector", test=test, part=describe(report), tolerated=tolerated)
+            if self._ask("collector", test=test, part=describe(report), tolerated=tolerated)["excused"]:
+                # A file that is known not to import must not keep the other tests from running.
+                report.outcome, report.longrepr = "skipped", (str(collector.path), 0, "known failure")
         elif self._clock() > self._pinged_at + 1:
             self._pinged_at = self._clock()
             self._wire.send("progress")

@@ -37,18 +37,33 @@ def _absolute(argument: str) -> str:
 
 class Selector:
     def __init__(self, config: pytest.Config, parser: pytest.Parser, selection: Selection) -> None:
-        self._config = config
+        self._config, self._parser, self._selection = config, parser, selection
         self._own = selection.own
         self._others = [Share([*map(_absolute, share.paths)], share.marker) for share in selection.others]
         whole = [path for share in self._others if share.marker is None for path in share.paths]
         self._excluded = [*map(_absolute, selection.never), *whole]
+        self._roots: list[str] = []
+        self.user_paths: list[str] = []
+        self.narrowed = False
+
+    def spare_other_stages_conftests(self) -> None:
+        """pytest imports those of its arguments and `testpaths` before anything can be ignored."""
+        early = self._config.known_args_namespace
+        paths = early.file_or_dir or self._testpaths()
+        kept = [path for path in paths if not self.ignores(_absolute(path))]
+        if kept != paths:
+            early.file_or_dir = kept or ["."]
+
+    def read_arguments(self) -> None:
+        """Only now that the conftests have added their options is it known which words are paths."""
+        config, parser, selection = self._config, self._parser, self._selection
         configured = parser.parse_known_args(config.getini("addopts")).file_or_dir
         given = Counter(config.option.file_or_dir) - Counter([*selection.own.paths, *configured])
-        self.user_paths: list[str] = list(given.elements())
+        self.user_paths = list(given.elements())
         theirs, plain = parser.parse_known_args(selection.user_words), parser.parse_known_args([])
         narrowing = [name for name in _NARROWING if getattr(theirs, name, None) != getattr(plain, name, None)]
         self.narrowed = bool(self.user_paths or narrowing)
-        self._roots: list[str] = selection.own.paths or configured or self._testpaths()
+        self._roots = selection.own.paths or configured or self._testpaths()
 
     def _testpaths(self) -> list[str]:
         patterns = self._config.getini("testpaths") if self._config.rootpath == Path.cwd() else []

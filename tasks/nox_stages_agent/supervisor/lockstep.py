@@ -19,10 +19,8 @@ class Lockstep(Pytests):
     def trial_of(self, runner: Runner) -> Trial | None:
         return self.trials.get(None)
 
-    def on_collector(self, message: Message) -> None:
-        super().on_collector(message)
-        if message["part"]["outcome"] == "failed" and not message["tolerated"]:
-            self.start_grace()
+    def collection_failed(self) -> None:
+        self.start_grace()
 
     def on_collected(self, message: Message) -> None:
         super().on_collected(message)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from nox_stages_agent.job import as_json
 from nox_stages_agent.supervisor.referee import EXIT_SECONDS, Referee, Trial
 from nox_stages_agent.wire import Message, Wire
 
@@ -62,7 +61,6 @@ class Pytests(Referee):
         maxfail = None if self.ledger.collected is None or not self.ledger.maxfail else self.ledger.failures_left
         hello["wire"].send(
             "welcome",
-            selection=as_json(self.job.selection),
             lockstep=bool(self.job.ranks),
             maxfail=0 if self.job.ranks or self.retrying else maxfail,
             mpi_size=self.job.ranks if self.job.check_mpi else 0,
@@ -97,8 +95,16 @@ class Pytests(Referee):
     def on_collector(self, message: Message) -> None:
         """A file was skipped whole, or could not be collected."""
         part = self.part(message["runner"].rank, **message["part"])
-        self.failures_seen |= part["outcome"] == "failed"
-        self.emit("collector", test=message["test"], launch=self.number, part=part)
+        known = self.ledger.excusing(message["test"], part) if part["outcome"] == "failed" else None
+        message["runner"].wire.send("answer", excused=known is not None)
+        self.emit("collector", test=message["test"], launch=self.number, part=part, known=known)
+        if part["outcome"] == "failed" and known is None:
+            self.failures_seen = True
+            if not message["tolerated"]:
+                self.collection_failed()
+
+    def collection_failed(self) -> None:
+        """pytest will end its session by itself."""
 
     def on_collected(self, message: Message) -> None:
         runner: Runner = message["runner"]

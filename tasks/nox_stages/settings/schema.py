@@ -1,0 +1,18 @@
+"""The JSON Schema of `[tool.nox-stages]`. Run this module to write it to schema.json."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nox_stages.settings.model import Suite
+
+
+def build() -> dict[str, Any]:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Suite)}
+    return dict(msgspec.json.decode(msgspec.json.encode(schema)))
+
+
+if __name__ == "__main__":
+    (Path(__file__).parent.parent / "schema.json").write_text(json.dumps(build(), indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,74 @@
+"""The variables that tests see, and `explain`."""
+
+import json
+import subprocess
+
+from projects import PASSING
+
+SHOWS_VARIABLES = (
+    PASSING + "def test_variables():\n    import json, os\n    json.dump(dict(os.environ), open('seen.json', 'w'))\n"
+)
+SETTINGS = """
+    [tool.nox-stages]
+    pass-env = ["MY_*"]
+    env = { LEVEL = "suite", SHARED = "suite" }
+    [tool.nox-stages.stages.unit]
+    env = { LEVEL = "stage", ODD = "a 'b' $HOME; c" }
+"""
+
+
+def test_only_listed_variables_reach_the_tests(make):
+    project = make({"tests/test_it.py": SHOWS_VARIABLES}, SETTINGS)
+    shell = {
+        "STRAY": "1",
+        "NCCL_DEBUG": "INFO",
+        "MY_MODE": "x",
+        "PYTEST_ADDOPTS": "--co",
+        "RANK": "1",
+        "WORLD_SIZE": "4",
+        "UV_X": "1",
+    }
+    output = project.nox("-s", "unit", "--", "--stage-env", "SHARED=given", **shell)
+    seen = json.loads(project.read("seen.json"))
+    assert shell.keys() & seen.keys() == {"NCCL_DEBUG", "MY_MODE"}
+    assert (seen["LEVEL"], seen["SHARED"], seen["ODD"]) == ("stage", "given", "a 'b' $HOME; c")
+    assert "left out, from the shell: PYTEST_ADDOPTS, RANK, WORLD_SIZE" in output
+
+
+def test_secrets_are_neither_printed_nor_stored(make):
+    tests = """
+        import os, calc, pytest
+        @pytest.mark.parametrize("value", [os.environ["MY_VALUE"]])
+        def test_leaks(value):
+            print(value, os.environ["HTTPS_PROXY"], os.environ["API_TOKEN"])
+            assert calc.one() == value
+    """
+    project = make({"tests/test_it.py": tests}, SETTINGS)
+    project.nox("-s", "install")
+    words = ("-s", "unit", "explain", "coverage-report", "--", "--stage-env", "API_TOKEN=given-secret")
+    output = project.nox(*words, ok=False, MY_VALUE="passed-secret", HTTPS_PROXY="http://me:proxy-secret@127.0.0.1:9")
+    assert "MY_VALUE" in output
+    assert "-secret" not in output + project.stored_text()
+
+
+def test_explain_gives_a_command_that_runs_the_stage_without_us(make):
+    files = {
+        "tests/test_it.py": SHOWS_VARIABLES,
+        "tests/e2e/test_other.py": "def test_other(): assert False",
+        "tests/distributed/test_ranks.py": "import os\ndef test_rank(): open('rank' + os.environ['RANK'], 'w')",
+    }
+    project = make(files, SETTINGS + '[tool.nox-stages.stages.distributed]\nlauncher = "local"')
+    project.nox("-s", "install")
+    output = project.nox("-s", "explain", "--", "--stage-json", PYTEST_ADDOPTS="--co")
+    plans = {plan["stage"]: plan for plan in json.loads(output[output.index("[\n") : output.rindex("]") + 1])}
+    assert plans["unit"]["variables"]["LEVEL"] == {"value": "stage", "origin": "env of the stage"}
+    assert plans["unit"]["variables"]["SHARED"]["origin"] == "env of the suite"
+    assert plans["unit"]["install"]["test_dependencies"] == "the group test"
+    assert not (project.root / "stage-results").exists()
+    for stage in ("unit", "distributed"):
+        subprocess.run(
+            ["sh", "-c", plans[stage]["paste"]], env=project.env | {"PYTEST_ADDOPTS": "--co"}, check=True, timeout=120
+        )
+    assert json.loads(project.read("seen.json"))["ODD"] == "a 'b' $HOME; c"
+    assert sorted(path.name for path in project.root.glob("rank?")) == ["rank0", "rank1"]
+    assert "from env of the stage" in project.nox("-s", "explain", "--", "unit")

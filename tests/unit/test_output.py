@@ -1,0 +1,37 @@
+"""Logs, and what is kept out of them."""
+
+from nox_stages import secrets
+from nox_stages.run.failure_text import ranks_phrase, render
+from nox_stages.run.output import Output
+
+
+def test_a_secret_or_colour_that_arrives_in_two_pieces_is_not_logged(tmp_path):
+    output = Output(tmp_path, secrets.Redactor(["hunter22"]), has_ranks=False, quiet=True)
+    for piece in (b"key hunt", b"er22 \x1b[3", b"1mred\nno end of line"):
+        output.take(0, piece)
+    output.close()
+    assert (tmp_path / "output.log").read_text() == "key *** red\nno end of line"
+
+
+def test_credentials_on_a_command_line_are_found():
+    words = ["--api-token", "first", "--env=HF_TOKEN=second", "--tokenizer", "bert", "-k", "token"]
+    assert secrets.in_words(words) == ["first", "second"]
+
+
+def test_short_values_and_test_names_are_left_readable():
+    redactor = secrets.Redactor(["1", "distributed"])
+    assert (
+        redactor.test_id("tests/distributed/test_1.py::test[distributed]") == "tests/distributed/test_1.py::test[***]"
+    )
+    assert redactor.text("https://me:pw@host/1") == "https://***@host/1"
+
+
+def test_ranks_are_told_as_spans():
+    assert [ranks_phrase(ranks) for ranks in ([3], [0, 1, 2, 5, 7, 8])] == ["rank 3", "ranks 0-2, 5, 7-8"]
+
+
+def test_failures_that_differ_only_by_addresses_are_told_once():
+    parts = [
+        {"rank": rank, "outcome": "failed", "message": "boom", "text": f"<Model at 0x7f{rank}>"} for rank in (1, 0)
+    ]
+    assert render(parts, lambda _: None) == "[ranks 0-1] failed: boom\n<Model at 0x7f1>"

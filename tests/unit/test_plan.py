@@ -1,0 +1,109 @@
+"""Plans, made from settings and a given shell."""
+
+from textwrap import dedent
+
+import pytest
+
+from nox_stages import options
+from nox_stages.errors import StageError
+from nox_stages.plan import selection
+from nox_stages.plan.matrix import Cell, cells, session_name
+from nox_stages.plan.plan import Request, make_plan, run_id
+from nox_stages.project.project import read_project
+from nox_stages_agent.job import Share
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def project(settings="", files=("tests/test_a.py", "tests/e2e/test_b.py", "tests/distributed/test_c.py")):
+        for name in files:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+        (tmp_path / "pyproject.toml").write_text("[tool.nox-stages]\n" + dedent(settings))
+        return read_project(tmp_path)
+
+    return project
+
+
+def plan(project, name, *words, **shell):
+    cell = cells(name, project.settings.stages[name])[0]
+    return make_plan(
+        project, Request(cell=cell, options=options.parse(list(words)), shell=shell, python_tag="3.12", seed=1)
+    )
+
+
+def test_lists_make_one_session_for_each_combination(project):
+    stage = project('python = ["3.11", "3.12"]\nstages.distributed.world-size = [2, 4]').settings.stages["distributed"]
+    assert [session_name(cell, stage) for cell in cells("distributed", stage)][1:3] == [
+        "distributed(python='3.11', world_size=4)",
+        "distributed(python='3.12', world_size=2)",
+    ]
+
+
+def test_no_two_jobs_share_a_run_id_even_where_case_is_ignored():
+    labels = [None, "a b", "a-b", "A-B", "a/b", "..", "é", "è", "x" * 100, "x" * 101]
+    ids = [run_id(Cell("unit"), "3.12", shard, label) for label in labels for shard in (None, (1, 12), (11, 12))]
+    assert len({one.lower() for one in ids}) == len(ids)
+    assert not any("/" in one or len(one) > 100 for one in ids)
+
+
+@pytest.mark.parametrize(
+    ("settings", "shell", "size", "backend"),
+    [
+        ("", {}, "2", "gloo"),
+        ("", {"WORLD_SIZE": "8", "BACKEND": "xccl"}, "8", "xccl"),
+        ("", {"WORLD_SIZE": "8", "BACKEND": "xccl", "RANK": "0"}, "2", "gloo"),
+        ("stages.distributed.world-size = [4]", {"WORLD_SIZE": "8"}, "4", "gloo"),
+    ],
+)
+def test_the_shells_say_on_ranks(project, settings, shell, size, backend):
+    made = project(settings)
+    variables = plan(made, "distributed", **shell).variables
+    assert (variables["WORLD_SIZE"].value, variables["BACKEND"].value) == (size, backend)
+    assert not plan(made, "unit", **shell).variables.keys() & {"WORLD_SIZE", "BACKEND", "RANK", "MASTER_PORT"}
+
+
+@pytest.mark.parametrize("size", ["two", "0", "-1", "²", "9" * 5000])
+def test_a_world_size_that_is_no_count_is_refused(project, size):
+    with pytest.raises(StageError, match="WORLD_SIZE in the shell must be"):
+        plan(project(), "distributed", WORLD_SIZE=size)
+
+
+def test_a_wide_pass_env_cannot_bring_in_what_the_suite_owns(project):
+    made = plan(project('pass-env = ["*"]'), "unit", COVERAGE_FILE="x", RANK="1", PATH="/bin", OTHER="y")
+    assert {name: one.secret for name, one in made.variables.items() if one.from_shell} == {
+        "PATH": False,
+        "OTHER": True,
+    }
+    with pytest.raises(StageError, match="--stage-env RANK"):
+        plan(project(), "unit", "--stage-env", "RANK=1")
+
+
+@pytest.mark.parametrize(
+    ("settings", "taken"),
+    [
+        ("", [Share(["tests/e2e"], None)]),
+        ("stages.e2e.marker = 'not slow'", [Share(["tests/e2e"], None)]),
+        ("stages.e2e = { tests = ['tests'], marker = 'e2e' }", [Share(["tests"], "e2e")]),
+        ("stages.unit.tests = ['tests']", [Share(["tests/e2e"], None)]),
+        ("stages.unit.tests = ['tests/e2e/test_b.py']", []),
+    ],
+)
+def test_what_e2e_takes_from_unit(project, settings, taken):
+    assert selection.taken_from(project(settings, ["tests/test_a.py", "tests/e2e/test_b.py"]), "unit") == taken
+
+
+@pytest.mark.parametrize(
+    ("files", "stages"),
+    [
+        (["test_six.py"], ["unit"]),
+        (["test/distributed/test_a.py"], ["distributed"]),
+        (["tests/e2e/test_a.py", "tests/conftest.py", ".nox/x/test_b.py", "env/pyvenv.cfg", "env/test_c.py"], ["e2e"]),
+        (["tests/unit/a_test.py", "tests/e2e/README.md"], ["unit"]),
+        ([], ["unit"]),
+    ],
+)
+def test_which_stages_have_tests(project, files, stages):
+    assert selection.stages_with_tests(project(files=files)) == stages

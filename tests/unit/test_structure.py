@@ -1,0 +1,94 @@
+"""The rules on who may import what, and the files that must follow the settings."""
+
+import ast
+import json
+import re
+import subprocess
+import sys
+
+import msgspec
+import pytest
+from jsonschema import Draft202012Validator
+
+from nox_stages import files
+from nox_stages.settings import model, schema
+from projects import REPOSITORY
+
+SOURCE = REPOSITORY / "tasks"
+
+
+def imports(folder):
+    """Pairs of a file and a module that it imports."""
+    for path in (SOURCE / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) else []
+            yield from ((path.relative_to(SOURCE).as_posix(), name) for name in names)
+
+
+def outside_the_standard_library(folder):
+    return {name.partition(".")[0] for _, name in imports(folder)} - sys.stdlib_module_names
+
+
+def test_only_the_sessions_import_nox():
+    assert {path for path, name in imports(".") if name.partition(".")[0] == "nox"} == {"nox_stages/sessions.py"}
+
+
+def test_the_agent_needs_only_pytest_and_coverage_and_its_supervisor_neither():
+    assert outside_the_standard_library("nox_stages_agent") == {"nox_stages_agent", "pytest", "_pytest", "coverage"}
+    assert outside_the_standard_library("nox_stages_agent/supervisor") == {"nox_stages_agent"}
+
+
+@pytest.mark.parametrize(
+    ("layer", "later"),
+    [
+        ("settings", "project plan places install run measured report ci replay"),
+        ("project", "plan places install run measured report ci replay"),
+        ("plan", "places install run measured report ci replay"),
+        ("places", "install run measured report ci replay"),
+        ("install", "run measured report ci replay"),
+        ("run", "report ci replay"),
+    ],
+)
+def test_data_moves_one_way(layer, later):
+    forbidden = tuple(f"nox_stages.{name}." for name in later.split())
+    assert [pair for pair in imports(f"nox_stages/{layer}") if f"{pair[1]}.".startswith(forbidden)] == []
+
+
+def test_listing_sessions_imports_no_heavy_library(fresh):
+    fresh.make({})
+    code = "import sys, nox, nox_stages; nox_stages.register(); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=fresh.root, env={"NOX_STAGES_JOB": ""}, text=True, timeout=60
+    )
+    assert not set(loaded.split()) & {"coverage", "rich", "filelock", "yaml", "jinja2", "diff_cover", "sqlite3"}
+
+
+def keys_of(table, prefix=""):
+    for field in msgspec.inspect.type_info(table).fields:
+        kinds = getattr(field.type, "types", [getattr(field.type, "value_type", field.type)])
+        inner = [kind.cls for kind in kinds if isinstance(kind, msgspec.inspect.StructType)]
+        if inner == [model.Stage]:
+            continue
+        name = prefix + field.encode_name + ".NAME" * (inner == [model.DepSet])
+        yield from keys_of(inner[0], f"{name}.") if inner else [name]
+
+
+def test_the_reference_lists_every_key_and_no_other():
+    reference = (REPOSITORY / "docs/settings.md").read_text(encoding="utf-8").partition("\n## Options")[0]
+    first_cells = re.findall(r"(?m)^\| (`[^|]*) \|", reference)
+    documented = {key for cell in first_cells for key in re.findall(r"`([^`]+)`", cell)}
+    assert documented == set(keys_of(model.Suite))
+
+
+def test_the_shipped_schema_is_current_and_accepts_every_example():
+    shipped = json.loads((SOURCE / "nox_stages/schema.json").read_text(encoding="utf-8"))
+    assert shipped == schema.build(), "run: python -m nox_stages.settings.schema"
+    validator = Draft202012Validator(shipped)
+    for path in [
+        REPOSITORY / "pyproject.toml",
+        *REPOSITORY.glob("examples/*/pyproject.toml"),
+        *REPOSITORY.glob("examples/pipelines/*/pyproject.toml"),
+    ]:
+        validator.validate(files.read_toml(path)["tool"]["nox-stages"])
+    assert not validator.is_valid({"stages": {"unit": {"test-timout": 1}}})
