@@ -23,7 +23,7 @@ class _PullRequest(msgspec.Struct):
 
 class _Payload(msgspec.Struct):
     schedule: str = ""
-    pull_request: _PullRequest | None = None
+    pull_request: _PullRequest = msgspec.field(default_factory=_PullRequest)
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -32,39 +32,55 @@ class Event(msgspec.Struct, frozen=True):
     labels: tuple[str, ...] = ()
 
 
+def _read_payload(path: str | None) -> _Payload:
+    if not path:
+        return _Payload()
+    try:
+        return msgspec.json.decode(files.read_bytes(Path(path), 64 * files.MEGABYTE), type=_Payload)
+    except (StageError, ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise StageError(
+            f"cannot read the event in GITHUB_EVENT_PATH ({error}), so it is unknown which stages must have run. "
+            "Away from GitHub, unset GITHUB_EVENT_NAME."
+        ) from None
+
+
 def current(environ: Mapping[str, str] = os.environ) -> Event:
-    """Away from GitHub, a pull request with no labels."""
-    name, path, payload = environ.get("GITHUB_EVENT_NAME"), environ.get("GITHUB_EVENT_PATH"), _Payload()
-    if name and path:
-        try:
-            payload = msgspec.json.decode(files.read_bytes(Path(path), 64 * files.MEGABYTE), type=_Payload)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise StageError(
-                f"cannot read the event in GITHUB_EVENT_PATH ({error}), so it is unknown which stages must have run"
-            ) from None
-    labels = tuple(label.name for label in payload.pull_request.labels) if payload.pull_request else ()
-    return Event(
-        name if name in (*_GITHUB_NAMES.values(), "schedule") and name else "pull_request",
-        payload.schedule,
-        labels,
-    )
+    """Away from GitHub, and for events that the workflow does not know, a pull request with no labels."""
+    name = environ.get("GITHUB_EVENT_NAME", "")
+    if name not in (*_GITHUB_NAMES.values(), "schedule"):
+        return Event()
+    payload = _read_payload(environ.get("GITHUB_EVENT_PATH"))
+    if name == "schedule" and not payload.schedule:
+        raise StageError(
+            "the event in GITHUB_EVENT_PATH names no `schedule`, so it is unknown which stages must have run. "
+            'To try a schedule, point that variable at a file such as {"schedule": "0 3 * * 6"}.'
+        )
+    return Event(name, payload.schedule, tuple(label.name for label in payload.pull_request.labels))
 
 
 def quoted(text: str) -> str:
+    """A string in one of GitHub's expressions."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def _condition_for(name: str, ci: Ci) -> str:
+    if name in ci.schedules:
+        return f"github.event.schedule == {quoted(ci.schedules[name])}"
+    return f"github.event_name == {quoted(_GITHUB_NAMES[name])}"
+
+
+def _holds_for(name: str, ci: Ci, event: Event) -> bool:
+    if name in ci.schedules:
+        return event.cron.lower() == ci.schedules[name].lower()  # GitHub's comparisons ignore case
+    return event.name == _GITHUB_NAMES[name]
 
 
 def condition(ci: Ci) -> str | None:
     """The job's `if`."""
     tests = []
-    if ci.on is not None:
-        events = [
-            f"github.event.schedule == {quoted(ci.schedules[name])}"
-            if name in ci.schedules
-            else f"github.event_name == {quoted(_GITHUB_NAMES[name])}"
-            for name in ci.on
-        ]
-        tests.append(f"({' || '.join(events)})" if ci.skip_label and len(events) > 1 else " || ".join(events))
+    if ci.on:
+        any_event = " || ".join(_condition_for(name, ci) for name in ci.on)
+        tests.append(f"({any_event})" if ci.skip_label and len(ci.on) > 1 else any_event)
     if ci.skip_label:
         tests.append(f"!contains(github.event.pull_request.labels.*.name, {quoted(ci.skip_label)})")
     return "${{ " + " && ".join(tests) + " }}" if tests else None
@@ -72,12 +88,11 @@ def condition(ci: Ci) -> str | None:
 
 def why_off(ci: Ci, event: Event) -> str | None:
     """Why that condition is false for this event, if it is."""
-    if ci.on is not None and not any(
-        event.cron == ci.schedules[name] if name in ci.schedules else event.name == _GITHUB_NAMES[name]
-        for name in ci.on
-    ):
+    if ci.on == ():
+        return "it never runs in CI"
+    if ci.on and not any(_holds_for(name, ci, event) for name in ci.on):
         names = [f"the schedule {name}" if name in ci.schedules else name for name in ci.on]
-        return f"it runs only on {', '.join(names)}" if names else "it never runs in CI"
-    if ci.skip_label and ci.skip_label.lower() in map(str.lower, event.labels):  # GitHub ignores case too
+        return f"it runs only on {', '.join(names)}"
+    if ci.skip_label and ci.skip_label.lower() in map(str.lower, event.labels):
         return f"the pull request has the label {ci.skip_label}"
     return None

@@ -1,6 +1,7 @@
 """`ci-generate`: writes the workflow, or with `--check` compares it."""
 
 import difflib
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,16 @@ import yaml
 
 from nox_stages import console, files
 from nox_stages.call import Call
-from nox_stages.ci.jobs import jobs
-from nox_stages.ci.requirement import requirements
+from nox_stages.ci.jobs import Job, jobs
+from nox_stages.ci.requirement import uvx_options
 from nox_stages.ci.workflow import ACTIONS, Workflow
 from nox_stages.errors import StageError
 from nox_stages.project import tree
 from nox_stages.project.project import Project
 from nox_stages.settings.model import listed
 
-_HEADER = "# Written by `nox -s ci-generate` from [tool.nox-stages] in pyproject.toml. Change those, not this file.\n"
+_MARK = "# Written by `nox -s ci-generate`"
+_HEADER = f"{_MARK} from [tool.nox-stages] in pyproject.toml. Change those, not this file.\n"
 _KNOWN_TO_ACTIONLINT = re.compile(r"(ubuntu|macos|windows)-latest|self-hosted|linux|macos|windows|x64|arm|arm64")
 
 
@@ -28,6 +30,15 @@ class _Writer(yaml.SafeDumper):
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         super().increase_indent(flow, indentless=False)
 
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # PyYAML writes YAML 1.1 and GitHub reads 1.2, in which more of what begins like a number is one: 1e3, 0o7.
+        looks_numeric = re.fullmatch(r"[-+]?\.?[0-9][\w.+-]*", text)
+        style = "|" if "\n" in text else "'" if looks_numeric else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Writer.add_representer(str, _Writer.represent_text)
+
 
 def _as_yaml(data: dict[str, Any]) -> str:
     text: str = yaml.dump(data, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=10**6)
@@ -36,63 +47,83 @@ def _as_yaml(data: dict[str, Any]) -> str:
     return _HEADER + text
 
 
-def _wanted_files(project: Project) -> dict[Path, str]:
-    ci, planned = project.settings.defaults.ci, jobs(project)
-    github = Path(project.root, *[".."] * len(Path(ci.directory).parts)).resolve() / ".github"
-    if (github.parent / ci.directory).resolve() != project.root.resolve():
-        raise StageError(
-            "`ci.directory` must be the project's folder within its repository, "
-            f"and the project is not in {ci.directory}"
-        )
-    wanted = {github / "workflows/stages.yml": _as_yaml(Workflow(project, planned, requirements(project)).data())}
-    labels = {label for runner in (*(job.runner for job in planned), listed(ci.gate_runner)) for label in runner}
-    own = sorted(label for label in labels if not _KNOWN_TO_ACTIONLINT.fullmatch(label))
-    linter = github / "actionlint.yaml"
-    # actionlint refuses a runner that it has not been told of. A file that the project keeps itself stands.
-    if _is_ours(linter) if linter.exists() else own and not linter.with_suffix(".yml").exists():
-        wanted[linter] = _as_yaml({"self-hosted-runner": {"labels": own}})
-    return wanted
+def _github_folder(project: Project) -> Path:
+    directory, root = project.settings.defaults.ci.directory, project.root.resolve()
+    for top in (root, *root.parents):
+        if Path(directory) == root.relative_to(top):
+            return top / ".github"
+    raise StageError(
+        f"`ci.directory` must be the project's folder within its repository, and the project is not in {directory}"
+    )
 
 
 def _is_ours(path: Path) -> bool:
-    return path.read_bytes().lstrip(b"\xef\xbb\xbf").startswith(_HEADER[:35].encode())
+    return files.read_text(path, 64 * files.MEGABYTE, errors="replace").startswith(_MARK)
+
+
+def _write(path: Path, text: str) -> None:
+    if path.exists() and not _is_ours(path):
+        backups = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+        kept = path.rename(next(backup for backup in backups if not backup.exists()))
+        console.warn(f"{files.shown(path)} was not generated, so it is kept as {kept.name}")
+    files.write_whole(path, text)
+    console.say(f"wrote {files.shown(path)}", "good")
+
+
+def _tell_actionlint(project: Project, planned: list[Job], github: Path) -> None:
+    """actionlint refuses a runner that it has not been told of. A file that the project keeps itself stands."""
+    labels = {label for job in planned for label in job.runner} | {*listed(project.settings.defaults.ci.gate_runner)}
+    unknown = sorted(label for label in labels if not _KNOWN_TO_ACTIONLINT.fullmatch(label))
+    path = github / "actionlint.yaml"
+    if path.with_suffix(".yml").exists() or (path.exists() and not _is_ours(path)):
+        return
+    if unknown:
+        _write(path, _as_yaml({"self-hosted-runner": {"labels": unknown}}))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _check(path: Path, wanted: str) -> None:
-    found, name = files.read_text(path, errors="replace") if path.exists() else "", files.shown(path)
+    name = files.shown(path)
+    if not path.exists():
+        raise StageError(f"{name} is missing. Run `nox -s ci-generate`, and commit the result.")
+    found = files.read_text(path, 64 * files.MEGABYTE, errors="replace")
     if found != wanted:
-        difference = difflib.unified_diff(
-            found.splitlines(), wanted.splitlines(), name, "from the settings", lineterm=""
-        )
+        difference = difflib.unified_diff(found.split("\n"), wanted.split("\n"), name, "from the settings", lineterm="")
         console.show("\n".join(difference))
-        raise StageError(
-            f"{name} is {'out of date' if found else 'missing'}. Run `nox -s ci-generate`, and commit the result."
-        )
+        raise StageError(f"{name} is out of date. Run `nox -s ci-generate`, and commit the result.")
     console.say(f"{name} is up to date", "good")
 
 
-def generate(call: Call) -> None:
-    project = call.project
-    if mistyped := [
-        word for word in call.options.words if word != "--check" and word.lstrip("-").lower().startswith("ch")
-    ]:
-        raise StageError(f"unknown option {mistyped[0]}. Did you mean --check?")
-    wanted = _wanted_files(project)
-    if "--check" in call.options.words:
-        _check(*next(iter(wanted.items())))
-        return
-    for path, text in wanted.items():
-        if path.exists() and not _is_ours(path):
-            kept = next(
-                kept for number in range(1, 1000) if not (kept := path.with_name(f"{path.name}.{number}.bak")).exists()
-            )
-            path.rename(kept)
-            console.warn(f"{files.shown(path)} was not generated, so it is kept as {kept.name}")
-        files.write_whole(path, text)
-        console.say(f"wrote {files.shown(path)}", "good")
-    inner = (tree.git(project.root, "rev-parse", "--show-prefix") or "").strip().rstrip("/")
-    if inner and project.settings.defaults.ci.directory == ".":
+def _warn_if_it_would_never_run(project: Project) -> None:
+    ci, root = project.settings.defaults.ci, project.root
+    inner = (tree.git(root, "rev-parse", "--show-prefix") or "").strip().rstrip("/")
+    if inner and ci.directory == ".":
         console.warn(
             f'GitHub reads workflows only at the top of a repository. To write it there, set ci.directory = "{inner}".'
         )
+    branches = (tree.git(root, "for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes") or "").split()
+    if branches and not any(name.endswith(f"/{ci.branch}") for name in branches):
+        console.warn(f"this repository has no branch {ci.branch}. Set `ci.branch` to its default branch.")
+
+
+def _wants_check(words: tuple[str, ...]) -> bool:
+    """Other words are pytest's. A near miss is refused, since writing would make the check pass."""
+    for word in words:
+        name = word.lstrip("-").partition("=")[0].lower()
+        if word != "--check" and difflib.get_close_matches(name, ["check"], cutoff=0.65):
+            raise StageError(f"unknown option {word}. Did you mean --check?")
+    return "--check" in words
+
+
+def generate(call: Call) -> None:
+    project, only_check = call.project, _wants_check(call.options.words)
+    planned, github = jobs(project), _github_folder(project)
+    path, text = github / "workflows/stages.yml", _as_yaml(Workflow(project, planned, uvx_options(project)).data())
+    if only_check:
+        _check(path, text)
+        return
+    _write(path, text)
+    _tell_actionlint(project, planned, github)
+    _warn_if_it_would_never_run(project)
     console.say('commit it, and make "ci-gate" the one required check')

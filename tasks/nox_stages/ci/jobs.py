@@ -1,6 +1,7 @@
 """The jobs that the settings call for. The workflow is written from this list, and the gate demands it."""
 
 import re
+from collections.abc import Collection
 from itertools import product
 
 import msgspec
@@ -13,6 +14,7 @@ from nox_stages.project.project import Project
 from nox_stages.run import store
 from nox_stages.settings.model import Container, Stage, listed
 
+GATE = "gate"
 _HOSTED = {"linux": "ubuntu-latest", "macos": "macos-latest", "windows": "windows-latest"}
 _SYSTEMS = {"ubuntu": "linux", "linux": "linux", "macos": "macos", "windows": "windows"}
 
@@ -29,13 +31,12 @@ class Job(msgspec.Struct, frozen=True):
     @property
     def title(self) -> str:
         shard = f" {self.shard[0]}/{self.shard[1]}" if self.shard else ""
-        return self.session + shard + f" on {self.label}" * bool(self.label)
+        return self.session + shard + (f" on {self.label}" if self.label else "")
 
     @property
     def command(self) -> str:
-        return store.command_for(
-            self.session, shard=self.shard, label=self.label, words=("--stage-host",) * bool(self.image)
-        )
+        words = ("--stage-host",) if self.image else ()
+        return store.command_for(self.session, shard=self.shard, label=self.label, words=words)
 
 
 def _suits(runner: tuple[str, ...], stage: Stage) -> bool:
@@ -44,35 +45,47 @@ def _suits(runner: tuple[str, ...], stage: Stage) -> bool:
     return not systems or bool(systems & set(stage.platforms))
 
 
-def _runners(stage: Stage) -> list[tuple[tuple[str, ...], str | None]]:
+def _runners(name: str, stage: Stage) -> list[tuple[tuple[str, ...], str | None]]:
+    """Each runner's labels, and the name that it passes as `--stage-label`."""
     if not stage.ci.runners:
         return [((next(runner for system, runner in _HOSTED.items() if system in stage.platforms),), None)]
-    return [(runner, "+".join(runner)) for runner in map(listed, stage.ci.runners) if _suits(runner, stage)]
+    suitable = [runner for runner in map(listed, stage.ci.runners) if _suits(runner, stage)]
+    if not suitable:
+        raise StageError(
+            f"none of the `ci.runners` of {name} is on one of its `platforms`. Add one, "
+            "or set ci.on = [] to keep it out of CI."
+        )
+    return [(runner, "+".join(runner)) for runner in suitable]
 
 
 def stages_in_ci(project: Project) -> list[str]:
     return [name for name in stages_with_tests(project) if project.settings.stages[name].ci.on != ()]
 
 
+def _identifier(title: str, taken: Collection[str]) -> str:
+    """A job's key in the workflow, which is also part of its artifact's name."""
+    short = title.lower().replace("python=", "").replace("deps=", "").replace("world_size=", "w")
+    plain = re.sub(r"[^a-z0-9]+", "-", short)[:80].strip("-")
+    while plain in taken or plain == GATE:
+        plain = f"{plain[:80]}-{files.digest(f'{title} {plain}'.encode())[:6]}"
+    return plain
+
+
+def _shards(stage: Stage) -> list[tuple[int, int] | None]:
+    count = 1 if stage.command else stage.ci.shards
+    return [(index, count) for index in range(1, count + 1)] if count > 1 else [None]
+
+
 def jobs(project: Project) -> list[Job]:
     found: dict[str, Job] = {}
     for name in stages_in_ci(project):
         stage = project.settings.stages[name]
-        if not _runners(stage):
-            raise StageError(
-                f"none of the `ci.runners` of {name} is on one of its `platforms`. Add one, "
-                "or set ci.on = [] to keep it out of CI."
-            )
-        count = 1 if stage.command else stage.ci.shards
-        shards = [(index, count) for index in range(1, count + 1)] if count > 1 else [None]
-        image = stage.container.image if stage.ci.in_container and isinstance(stage.container, Container) else None
-        for cell, (runner, label), shard in product(cells(name, stage), _runners(stage), shards):
-            session = session_name(cell, stage)
-            job = Job("", cell, session, runner, label, shard, image)
-            plain = re.sub(r"[^a-z0-9]+", "-", re.sub(r"python=|deps=|(?<=w)orld_size=", "", job.title.lower())).strip(
-                "-"
-            )[:80]
-            is_taken = plain in found or plain == "gate"
-            identifier = plain + f"-{files.digest(job.title.encode())[:6]}" * is_taken
+        for cell, (runner, label), shard in product(cells(name, stage), _runners(name, stage), _shards(stage)):
+            job = Job("", cell, session_name(cell, stage), runner, label, shard, image_of_job(stage))
+            identifier = _identifier(job.title, found)
             found[identifier] = msgspec.structs.replace(job, id=identifier)
     return list(found.values())
+
+
+def image_of_job(stage: Stage) -> str | None:
+    return stage.container.image if stage.ci.in_container and isinstance(stage.container, Container) else None

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 
 from nox_stages import console
 from nox_stages.call import Call
@@ -11,17 +12,24 @@ from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 
 
-def _commands(packages: list[str]) -> list[list[str]]:
-    sudo = ["sudo", "--non-interactive"] if getattr(os, "geteuid", int)() else []
-    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300"]
+def _as_root() -> list[str]:
+    needs_sudo = sys.platform != "win32" and os.geteuid() != 0
+    return ["sudo", "--non-interactive"] if needs_sudo else []
+
+
+def commands(packages: tuple[str, ...]) -> list[list[str]]:
+    if not packages:
+        return []
+    apt = [*_as_root(), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-o", "DPkg::Lock::Timeout=300"]
     managers = {
         "apt-get": [[*apt, "update"], [*apt, "install", "--yes", "--no-install-recommends", *packages]],
-        "dnf": [[*sudo, "dnf", "install", "--assumeyes", *packages]],
+        "dnf": [[*_as_root(), "dnf", "install", "--assumeyes", *packages]],
         "brew": [["brew", "install", *packages]],
         "choco": [["choco", "install", "--yes", *packages]],
     }
-    for name in filter(shutil.which, managers):
-        return managers[name]
+    for name, steps in managers.items():
+        if shutil.which(name):
+            return steps
     raise StageError(
         f"this machine has none of {', '.join(managers)}. Install {', '.join(packages)} in a step of `ci.before`."
     )
@@ -29,11 +37,17 @@ def _commands(packages: list[str]) -> list[list[str]]:
 
 def prepare(call: Call) -> None:
     stages = call.project.settings.stages
-    named = [stages[word] for word in call.options.words if word in stages]
-    if not named:
-        raise StageError("name the stage whose system packages are to be installed, as in `nox -s ci-prepare -- unit`")
-    for stage in named:
-        for command in _commands(list(stage.ci.system_packages)) if stage.ci.system_packages else ():
+    names = [word for word in call.options.words if word in stages]
+    if not names:
+        raise StageError(
+            "name the stage whose system packages are to be installed, as in `nox -s ci-prepare -- unit`. "
+            f"The stages are {', '.join(stages)}."
+        )
+    for name in names:
+        stage = stages[name]
+        if not stage.ci.system_packages:
+            console.say(f"{name} has no `ci.system-packages`")
+        for command in commands(stage.ci.system_packages):
             console.say(shlex.join(command))
             done = run_tool(
                 Place(call.project), command, dict(os.environ), stage.install.timeout, on_output=console.relay

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from nox_stages import console, files, secrets
+from nox_stages import console, files
 from nox_stages.errors import StageError
 from nox_stages.project.project import Project, canonical
 
+_OURS = "nox-stages"
 _SCRIPT_METADATA = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)+?)# ///$")
+_LOGIN = re.compile(r"(?<!ssh)://[^/\s]*@|://[^/\s]*:[^/\s]*@")  # the user of ssh://git@host is no secret
 _EXAMPLE = '"nox-stages @ git+https://HOST/PATH@COMMIT"'
 
 
@@ -19,36 +21,65 @@ def _script_dependencies(noxfile: Path) -> list[str]:
     return files.strings(files.parse_toml(text, f"the script metadata of {noxfile.name}").get("dependencies"))
 
 
-def _name(text: str) -> str | None:
+def _parsed(text: str) -> Requirement | None:
     try:
-        return canonical(Requirement(text).name)
+        return Requirement(text)
     except InvalidRequirement:
         return None
 
 
-def _check(ours: str, where: str) -> None:
-    is_path = ours.startswith((".", "/"))
-    url = ours if is_path or _name(ours) is None else Requirement(ours).url
-    if not url or not (is_path or "://" in url) or _name(ours) not in (None, "nox-stages"):
+def _is_ours(text: str) -> bool:
+    requirement = _parsed(text)
+    return requirement is not None and canonical(requirement.name) == _OURS
+
+
+def _check_text(text: str, where: str) -> None:
+    if _LOGIN.search(text):
+        raise StageError(f"{where} holds a login, which would be written into the workflow. Remove it.")
+    if "${{" in text or not text.isprintable() or text.startswith("-"):
+        raise StageError(f"{where} holds {text!r}, which is no requirement. Correct it.")
+
+
+def _from_path(text: str, root: Path, where: str) -> list[str]:
+    path = text if text.startswith((".", "/")) else f"./{text}"
+    # An absolute path may exist only on the runners.
+    if not path.startswith("/") and not (root / path).exists():
+        raise StageError(f"{where} names the path {text}, which does not exist. It is read from the project's folder.")
+    # uv would reuse its build of a folder for as long as that folder's pyproject.toml is unchanged.
+    return ["--with-editable" if (root / path).is_dir() else "--with", path]
+
+
+def _our_words(text: str, root: Path, where: str) -> list[str]:
+    _check_text(text, where)
+    requirement = _parsed(text)
+    if "://" not in text and "@" not in text and (text in (".", "..") or "/" in text or text.endswith(".whl")):
+        return _from_path(text, root, where)
+    url = requirement.url if requirement else text
+    if not url or "://" not in url or (requirement and not _is_ours(text)):
         raise StageError(
             f"{where} must say where nox-stages comes from, as in {_EXAMPLE} or a path. The name on PyPI is not ours."
         )
-    if secrets.Redactor().text(url) != url and not re.search(r"ssh://[\w.-]+@", url):
-        raise StageError(f"{where} holds a login, which would be written into the workflow. Remove it.")
     if url.startswith("git+") and not re.search(r"://[^/]*/.*@", url):
         console.warn(f"{where} names no commit or tag, so runners will install whatever is newest")
+    return ["--with", text]
 
 
-def requirements(project: Project) -> list[str]:
+def uvx_options(project: Project) -> list[str]:
+    """The words between `uvx` and `nox`."""
+    in_script = f"the script metadata of {project.noxfile.name}"
     listed = _script_dependencies(project.noxfile)
-    pinned = [text for text in listed if _name(text) == "nox-stages"]
-    chosen = project.settings.defaults.ci.requirement
-    if not chosen and not pinned:
+    pinned = next(filter(_is_ours, listed), None)
+    if chosen := project.settings.defaults.ci.requirement:
+        words = _our_words(chosen, project.root, "`ci.requirement`")
+    elif pinned:
+        words = _our_words(pinned, project.root, in_script)
+    else:
         raise StageError(
             "the runners would not know which nox-stages to install, and the name on PyPI is not ours. "
-            f"Set ci.requirement = {_EXAMPLE} "
-            f"in [tool.nox-stages], or list it in the script metadata of {project.noxfile.name}."
+            f"Set ci.requirement = {_EXAMPLE} in [tool.nox-stages], or list it in {in_script}."
         )
-    ours = chosen or pinned[0]
-    _check(ours, "`ci.requirement`" if chosen else f"the script metadata of {project.noxfile.name}")
-    return [ours, *(text for text in listed if text not in pinned and text != "nox")]
+    for text in listed:
+        if text != "nox" and not _is_ours(text):
+            _check_text(text, in_script)
+            words += ["--with", text]
+    return words

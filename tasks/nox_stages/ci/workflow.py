@@ -5,10 +5,13 @@ import posixpath
 import shlex
 from typing import Any
 
-from nox_stages.ci import events
-from nox_stages.ci.jobs import Job
+from msgspec.structs import replace
+
+from nox_stages.ci import artifacts, events
+from nox_stages.ci.jobs import GATE, Job
+from nox_stages.errors import StageError
 from nox_stages.project.project import RESULTS, Project
-from nox_stages.settings.model import Checkout, Stage, listed
+from nox_stages.settings.model import Checkout, Container, Stage, Step, listed
 
 Node = dict[str, Any]
 
@@ -20,14 +23,21 @@ ACTIONS = {
     "actions/upload-artifact": ("043fb46d1a93c77aae656e7c1c64a875d1fc6a0a", "v7.0.1"),
     "actions/download-artifact": ("3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c", "v8.0.1"),
 }
-ARTIFACTS = "artifacts"  # under stage-results, in the gate's job
 JOB_RESULTS = "NOX_STAGES_NEEDS"
-_ALWAYS, _UNLESS_CANCELLED = "${{ always() }}", "${{ !cancelled() }}"
 _SPARE_MINUTES = 15
+_GATE_MINUTES = 60
+_REFUSED_BY_GITHUB = ("--network", "--net", "--entrypoint")
+
+
+def _expression(text: str) -> str:
+    return "${{ " + text + " }}"
+
+
+_ALWAYS, _UNLESS_CANCELLED, _ATTEMPT = map(_expression, ("always()", "!cancelled()", "github.run_attempt"))
 
 
 def _without_blanks(node: Node) -> Node:
-    return {key: value for key, value in node.items() if value not in (None, {}, [])}
+    return {key: value for key, value in node.items() if value not in (None, "", {}, [])}
 
 
 def _action(name: str, inputs: Node, when: str | None = None) -> Node:
@@ -38,145 +48,156 @@ def _runs_on(runner: tuple[str, ...]) -> str | list[str]:
     return list(runner) if len(runner) > 1 else runner[0]
 
 
-class Workflow:
-    def __init__(self, project: Project, jobs: list[Job], requirements: list[str]) -> None:
-        self._project, self._jobs = project, jobs
-        self._ci = project.settings.defaults.ci
-        self._uvx = shlex.join(["uvx", *(word for one in requirements for word in ("--with", one))])
-        self._noxfile = "" if project.noxfile.name == "noxfile.py" else f" -f {shlex.quote(project.noxfile.name)}"
+def _set_up(checkout: Checkout, job: str) -> list[Node]:
+    inputs = {
+        "persist-credentials": False,
+        "submodules": checkout.submodules or None,
+        "fetch-depth": None if checkout.depth == 1 else checkout.depth,
+        "lfs": checkout.lfs or None,
+    }
+    return [
+        _action("actions/checkout", inputs),
+        _action("astral-sh/setup-uv", {"enable-cache": True, "cache-suffix": job}),
+    ]
 
-    def _path(self, *steps: str) -> str:
-        return posixpath.normpath(posixpath.join(self._ci.directory, RESULTS, *steps))
 
-    def _nox(self, name: str, command: str, env: Node | None = None, when: str | None = None) -> Node:
-        run = f"{self._uvx} nox{self._noxfile}{command.removeprefix('nox')}"
-        folder = None if self._ci.directory == "." else self._ci.directory
-        return _without_blanks({"name": name, "if": when, "run": run, "working-directory": folder, "env": env})
-
-    def _set_up(self, checkout: Checkout, cache_name: str) -> list[Node]:
-        inputs = {
-            "persist-credentials": False,
-            "submodules": checkout.submodules or None,
-            "fetch-depth": None if checkout.depth == 1 else checkout.depth,
-            "lfs": checkout.lfs or None,
-        }
-        return [
-            _action("actions/checkout", inputs),
-            _action("astral-sh/setup-uv", {"enable-cache": True, "cache-suffix": cache_name}),
-        ]
-
-    def _job(self, job: Job) -> Node:
-        stage: Stage = self._project.settings.stages[job.cell.stage]
-        ci = stage.ci
-        steps = self._set_up(ci.checkout, job.id)
-        if ci.cache:
-            key = f"downloads-{job.id}-"
-            settings = posixpath.normpath(posixpath.join(self._ci.directory, "pyproject.toml")).replace("'", "''")
-            steps.append(
-                _action(
-                    "actions/cache",
-                    {
-                        "path": "\n".join(ci.cache),
-                        "key": f"{key}${{{{ hashFiles('{settings}') }}}}",
-                        "restore-keys": key,
-                    },
-                )
-            )
-        if ci.system_packages:
-            steps.append(self._nox("Install system packages", f"nox -s ci-prepare -- {job.cell.stage}"))
-        steps += [
-            *ci.before,
-            self._nox(
-                f"Run {job.cell.stage}",
-                job.command,
-                {name: f"${{{{ secrets.{name} }}}}" for name in ci.secrets},
-            ),
-            _action(
-                "actions/upload-artifact",
-                {
-                    "name": f"run-{job.id}-attempt-${{{{ github.run_attempt }}}}",
-                    "path": self._path("runs"),
-                    "if-no-files-found": "error",
-                },
-                _ALWAYS,
-            ),
-            *ci.after,
-        ]
-        options = getattr(stage.container, "options", ())
-        seconds = stage.timeout + stage.install.timeout + (stage.device_wait if stage.devices else 0)
-        return _without_blanks(
-            {
-                "name": job.title,
-                "if": events.condition(ci),
-                "runs-on": _runs_on(job.runner),
-                "timeout-minutes": math.ceil(seconds / 60) + _SPARE_MINUTES,
-                "container": job.image
-                and _without_blanks({"image": job.image, "options": " ".join(map(_for_docker, options)) or None}),
-                "steps": steps,
-            }
-        )
-
-    def _gate(self) -> Node:
-        steps = [
-            *self._set_up(self._ci.checkout, "gate"),
-            _action("actions/download-artifact", {"pattern": "run-*", "path": self._path(ARTIFACTS)}),
-            self._nox("Give the verdict", "nox -s ci-gate", {JOB_RESULTS: "${{ toJSON(needs) }}"}),
-            self._nox(
-                "Check that this workflow is up to date",
-                "nox -s ci-generate -- --check",
-                when=_UNLESS_CANCELLED,
-            ),
-            _action(
-                "actions/upload-artifact",
-                {"name": "report-attempt-${{ github.run_attempt }}", "path": self._path("report")},
-                _UNLESS_CANCELLED,
-            ),
-            *self._ci.gate_after,
-        ]
-        # A required check that is skipped counts as passed, so this one runs whatever became of the others.
-        needs = [job.id for job in self._jobs]
-        return _without_blanks(
-            {
-                "name": "ci-gate",
-                "if": _ALWAYS,
-                "needs": needs,
-                "runs-on": _runs_on(listed(self._ci.gate_runner)),
-                "timeout-minutes": 60,
-                "steps": steps,
-            }
-        )
-
-    def data(self) -> Node:
-        branch, stages = self._ci.branch, self._project.settings.stages
-        follows_labels = any(stages[job.cell.stage].ci.skip_label for job in self._jobs)
-        triggers = {
-            "pull_request": {
-                "types": ["opened", "synchronize", "reopened", *["labeled", "unlabeled"] * follows_labels]
-            },
-            "push": {"branches": [branch]},
-            **(
-                {"schedule": [{"cron": cron} for cron in dict.fromkeys(self._ci.schedules.values())]}
-                if self._ci.schedules
-                else {}
-            ),
-            "workflow_dispatch": {},
-        }
-        on_branch = f"github.ref == {events.quoted(f'refs/heads/{branch}')}"
-        return {
-            "name": "stages",
-            "on": triggers,
-            "permissions": {"contents": "read"},
-            # Even a waiting run is cancelled by a newer one of its group, so the default branch's share none.
-            "concurrency": {
-                "group": f"${{{{ github.workflow }}}}-${{{{ {on_branch} && github.run_id || github.ref }}}}",
-                "cancel-in-progress": f"${{{{ {on_branch.replace('==', '!=', 1)} }}}}",
-            },
-            "defaults": {"run": {"shell": "bash"}},
-            "env": {"NOX_SCRIPT_MODE": "none"},  # uvx has installed what the noxfile asks for
-            "jobs": {**{job.id: self._job(job) for job in self._jobs}, "gate": self._gate()},
-        }
+def _minutes(stage: Stage) -> int:
+    """Later than the stage's own limits, which end it with a record."""
+    seconds = stage.timeout + stage.install.timeout + (stage.device_wait if stage.devices else 0)
+    return math.ceil(seconds / 60) + _SPARE_MINUTES
 
 
 def _for_docker(option: str) -> str:
     """The runner splits `options` at spaces, and knows double quotes."""
     return '"' + option.replace('"', '\\"') + '"' if " " in option or '"' in option else option
+
+
+def _container(job: Job, stage: Stage) -> Node | None:
+    if not (job.image and isinstance(stage.container, Container)):
+        return None
+    options = [*stage.container.options, *stage.ci.container_options]
+    for option in options:
+        if option.partition("=")[0] in _REFUSED_BY_GITHUB:
+            raise StageError(
+                f"GitHub does not start a job's container with {option}. "
+                f"Remove that option from the stage {job.cell.stage}, or its `ci.in-container`."
+            )
+    return _without_blanks({"image": job.image, "options": " ".join(map(_for_docker, options))})
+
+
+class Workflow:
+    def __init__(self, project: Project, jobs: list[Job], uvx_options: list[str]) -> None:
+        self._jobs, self._stages, self._ci = jobs, project.settings.stages, project.settings.defaults.ci
+        self._folder = posixpath.normpath(self._ci.directory)
+        noxfile = [] if project.noxfile.name == "noxfile.py" else ["-f", project.noxfile.name]
+        self._nox = shlex.join(["uvx", *uvx_options, "nox", *noxfile])
+
+    def _path(self, *steps: str) -> str:
+        return posixpath.normpath(posixpath.join(self._folder, *steps))
+
+    def _step(self, step: Step) -> Node:
+        """A command that begins with `nox`, ours or the user's, gets the pinned one and the project's folder."""
+        command = step.get("run")
+        if not (isinstance(command, str) and command.startswith("nox ")):
+            return step
+        folder = step.get("working-directory", None if self._folder == "." else self._folder)
+        return _without_blanks(step | {"run": self._nox + command.removeprefix("nox"), "working-directory": folder})
+
+    def _downloads_cache(self, job: Job, paths: tuple[str, ...]) -> Node:
+        prefix = f"downloads-{job.id}-"
+        digest = _expression(f"hashFiles({events.quoted(self._path('pyproject.toml'))})")
+        return _action("actions/cache", {"path": "\n".join(paths), "key": prefix + digest, "restore-keys": prefix})
+
+    def _job(self, job: Job) -> Node:
+        name = job.cell.stage
+        stage = self._stages[name]
+        ci = stage.ci
+        steps = _set_up(ci.checkout, job.id)
+        if ci.cache:
+            steps.append(self._downloads_cache(job, ci.cache))
+        if ci.system_packages:
+            steps.append({"name": "Install system packages", "run": f"nox -s ci-prepare -- {name}"})
+        secrets = {secret: _expression(f"secrets.{secret}") for secret in ci.secrets}
+        upload = {
+            "name": artifacts.name(job.id, _ATTEMPT),
+            "path": self._path(RESULTS, "runs"),
+            "if-no-files-found": "error",
+        }
+        steps += [
+            *ci.before,
+            {"name": f"Run {name}", "run": job.command, "env": secrets},
+            _action("actions/upload-artifact", upload, _ALWAYS),
+            *ci.after,
+        ]
+        return _without_blanks(
+            {
+                "name": job.title,
+                "if": events.condition(ci),
+                "runs-on": _runs_on(job.runner),
+                "timeout-minutes": _minutes(stage),
+                "container": _container(job, stage),
+                "steps": list(map(self._step, steps)),
+            }
+        )
+
+    def _checkout_for_gate(self) -> Checkout:
+        """The gate reads every file that any job measured, and may have to build the project as they did."""
+        asked = [self._ci.checkout, *(self._stages[job.cell.stage].ci.checkout for job in self._jobs)]
+        submodules = max((one.submodules for one in asked), key=[False, True, "recursive"].index)
+        depths = [one.depth for one in asked]
+        return replace(self._ci.checkout, submodules=submodules, depth=0 if 0 in depths else max(depths))
+
+    def _gate(self) -> Node:
+        download = {"pattern": artifacts.PATTERN, "path": self._path(RESULTS, artifacts.FOLDER)}
+        upload = {"name": f"report-attempt-{_ATTEMPT}", "path": self._path(RESULTS, "report")}
+        steps = [
+            *_set_up(self._checkout_for_gate(), GATE),
+            _action("actions/download-artifact", download),
+            {"name": "Give the verdict", "run": "nox -s ci-gate", "env": {JOB_RESULTS: _expression("toJSON(needs)")}},
+            {
+                "name": "Check that this workflow is up to date",
+                "if": _UNLESS_CANCELLED,
+                "run": "nox -s ci-generate -- --check",
+            },
+            _action("actions/upload-artifact", upload, _UNLESS_CANCELLED),
+            *self._ci.gate_after,
+        ]
+        return _without_blanks(
+            {
+                "name": "ci-gate",
+                "if": _ALWAYS,  # a required check that is skipped counts as passed
+                "needs": [job.id for job in self._jobs],
+                "runs-on": _runs_on(listed(self._ci.gate_runner)),
+                "timeout-minutes": _GATE_MINUTES,
+                "steps": list(map(self._step, steps)),
+            }
+        )
+
+    def _triggers(self) -> Node:
+        types = ["opened", "synchronize", "reopened"]
+        if any(self._stages[job.cell.stage].ci.skip_label for job in self._jobs):
+            types += ["labeled", "unlabeled"]
+        triggers: Node = {"pull_request": {"types": types}, "push": {"branches": [self._ci.branch]}}
+        if self._ci.schedules:
+            triggers["schedule"] = [{"cron": cron} for cron in dict.fromkeys(self._ci.schedules.values())]
+        return triggers | {"workflow_dispatch": {}}
+
+    def _concurrency(self) -> Node:
+        """Even a waiting run is cancelled by a newer one of its group, so the default branch's runs share none."""
+        branch = events.quoted(f"refs/heads/{self._ci.branch}")
+        group = _expression(f"github.ref == {branch} && github.run_id || github.ref")
+        return {
+            "group": f"{_expression('github.workflow')}-{group}",
+            "cancel-in-progress": _expression(f"github.ref != {branch}"),
+        }
+
+    def data(self) -> Node:
+        return {
+            "name": "stages",
+            "on": self._triggers(),
+            "permissions": {"contents": "read"},
+            "concurrency": self._concurrency(),
+            "defaults": {"run": {"shell": "bash"}},
+            "env": {"NOX_SCRIPT_MODE": "none"},  # uvx has installed what the noxfile asks for
+            "jobs": {job.id: self._job(job) for job in self._jobs} | {GATE: self._gate()},
+        }

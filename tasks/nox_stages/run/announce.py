@@ -10,7 +10,7 @@ from nox_stages.run.record import RED, Run
 from nox_stages_agent.job import BAD
 
 _MOST_LISTED = 30
-_MOST_ANNOTATIONS = 10  # GitHub shows no more for a step
+MOST_ANNOTATIONS = 10  # GitHub shows no more for a step
 
 
 def start(plan: Plan) -> None:
@@ -32,7 +32,8 @@ def end(run: Run, folder: Path) -> None:
     if len(notable) > _MOST_LISTED:
         console.say(f"and {len(notable) - _MOST_LISTED} more", "bad")
     for listed in run.listed:
-        if remark := remark_on(listed):
+        may_fail_in_another_shard = run.inputs.shard and listed.state == "passing"
+        if not may_fail_in_another_shard and (remark := remark_on(listed)):
             console.warn(remark)
     for gap in run.coverage.gaps[:_MOST_LISTED] if run.coverage else ():
         console.warn(f"coverage: {gap}")
@@ -47,9 +48,9 @@ def end(run: Run, folder: Path) -> None:
 
 def _annotate(run: Run) -> None:
     failed = [test for test in run.tests if test.outcome in BAD or (test.outcome == "flaky" and run.fail_on_flaky)]
-    for test in failed[:_MOST_ANNOTATIONS]:
-        attempt = next(one for one in reversed(test.attempts) if one.outcome in (*BAD, "flaky"))
-        file = attempt.file or test.id.partition("::")[0]
-        console.annotate(test.message, title=f"{test.outcome}: {test.id}", file=Path(file), line=attempt.line)
+    for test in failed[:MOST_ANNOTATIONS]:
+        places = [(one.file, one.line) for one in test.attempts if one.file and one.outcome in (*BAD, "flaky")]
+        file, line = places[-1] if places else (test.id.partition("::")[0], 0)
+        console.annotate(test.message or test.outcome, title=f"{test.outcome}: {test.id}", file=Path(file), line=line)
     if run.problems or not failed:
         console.annotate(run.reason, title=f"{run.id} failed")

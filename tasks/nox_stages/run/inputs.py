@@ -1,20 +1,27 @@
 """The part of a record that says what the run was made from."""
 
+from nox_stages import console
 from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan
 from nox_stages.project import tree
 from nox_stages.project.project import Project
 from nox_stages.run.record import Inputs
 from nox_stages.run.station import Station
+from nox_stages.settings.model import Container
 from nox_stages_agent import system
 
 _NOT_RECORDED = (variables.MACHINE, variables.SHELL, variables.DEFAULT, variables.OWNED)
 
 
+def worth_recording(planned: variables.Variables) -> variables.Variables:
+    """The rest describe the machine, or follow from the plan."""
+    return {name: one for name, one in planned.items() if one.origin not in _NOT_RECORDED}
+
+
 def describe(project: Project, plan: Plan, station: Station | None = None) -> Inputs:
     request, redactor = plan.request, plan.redactor()
     facts = station.environment.facts if station else None
-    worth_keeping = {name: one for name, one in plan.variables.items() if one.origin not in _NOT_RECORDED}
+    worth_keeping = worth_recording(plan.variables)
     kept = {
         name: one.value
         for name, one in worth_keeping.items()
@@ -37,12 +44,19 @@ def describe(project: Project, plan: Plan, station: Station | None = None) -> In
         python_version=facts.version if facts else "",
         packages=facts.packages if facts else {},
         direct_packages=tuple(facts.direct) if facts else (),
-        image=plan.container.image if plan.container else None,
+        image=_image(plan),
         image_id=station.place.image if station else None,
         devices=request.devices.names if request.devices else (),
         commit=tree.commit(project.root) or request.shell.get("GITHUB_SHA"),
         system=system.NAME,
     )
+
+
+def _image(plan: Plan) -> str | None:
+    """A job that GitHub started inside the stage's image has no container of ours, and still ran in that image."""
+    container = plan.stage.container
+    is_inside = plan.container is not None or (plan.stage.ci.in_container and console.on_github())
+    return container.image if is_inside and isinstance(container, Container) else None
 
 
 def _storable(text: str) -> str:
