@@ -8,29 +8,64 @@ import platform
 import re
 import sys
 import sysconfig
+from contextlib import suppress
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 
+def _origin(distribution: metadata.Distribution) -> dict[str, Any]:
+    """Empty for a package that came from an index."""
+    try:
+        return dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
+    except (ValueError, TypeError):
+        return {}
+
+
 def _comes_from(distribution: metadata.Distribution, root: str) -> bool:
-    url = json.loads(distribution.read_text("direct_url.json") or "{}").get("url", "")
+    url = str(_origin(distribution).get("url"))
     return url.startswith("file:") and os.path.realpath(url2pathname(urlsplit(url).path)) == os.path.realpath(root)
+
+
+def _name(distribution: metadata.Distribution) -> str:
+    """Empty for the remains of a package, which old images often have."""
+    try:
+        name = (distribution.metadata.get_all("Name") or [""])[0]
+    except (OSError, ValueError, TypeError):
+        return ""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _locations(name: str) -> list[str]:
+    """Where a top-level name would be imported from. Nothing is imported."""
+    try:
+        spec = find_spec(name) if name.isidentifier() else None
+    except Exception:  # a finder of the project's may raise anything
+        return []
+    paths = list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return [path for path in paths if os.path.isdir(path) or path.endswith(".py")]
 
 
 def _installed_layout(distribution: metadata.Distribution) -> dict[str, Any]:
     files = [str(file) for file in distribution.files or ()]
     folders = []
-    for file in files:
-        if file.endswith(".pth"):
-            with open(str(distribution.locate_file(file)), encoding="utf-8", errors="replace") as lines:
-                folders += [line.strip() for line in lines if os.path.isdir(line.strip())]
+    for path in (str(distribution.locate_file(file)) for file in files if file.endswith(".pth")):
+        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as lines:
+            folders += [line.strip() for line in lines if os.path.isdir(line.strip())]
+    home = str(distribution.locate_file(""))
+    top_level = (distribution.read_text("top_level.txt") or "").split()
+    # An .egg-info in the checkout lists the source, which is no copy.
+    is_in_place = distribution.read_text("RECORD") is None and not home.endswith(("site-packages", "dist-packages"))
+    copies = [file for file in files if file.endswith(".py") and not re.match(r"\.\.|_[^/]*editable", file)]
     return {
-        "home": str(distribution.locate_file("")),
-        "modules": [file for file in files if file.endswith(".py") and not re.match(r"\.\.|_[^/]*editable", file)],
+        "home": home,
+        "modules": [] if is_in_place else copies,
+        "top_level": top_level,
+        "editable": is_in_place or bool(_origin(distribution).get("dir_info", {}).get("editable")),
         "folders": folders,
-        "top_level": (distribution.read_text("top_level.txt") or "").split(),
+        "locations": [path for name in top_level for path in _locations(name)],
     }
 
 
@@ -40,11 +75,11 @@ def main(root: str, project: str) -> None:
     scripts: dict[str, str] = {}
     layout = None
     for distribution in metadata.distributions():
-        name = re.sub(r"[-_.]+", "-", distribution.metadata["Name"] or "").lower()
+        name = _name(distribution)
         if not name or name in packages:
             continue
-        packages[name] = distribution.version
-        if distribution.read_text("direct_url.json"):
+        packages[name] = distribution.version or ""
+        if _origin(distribution):
             direct.append(name)
         for entry in distribution.entry_points:
             if entry.group == "console_scripts":

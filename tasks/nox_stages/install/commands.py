@@ -6,16 +6,23 @@ from pathlib import Path
 import msgspec
 
 from nox_stages import files
-from nox_stages.plan.needs import InstallPlan, declared
+from nox_stages.install import local
+from nox_stages.plan.needs import InstallPlan
+from nox_stages.project import declared
 from nox_stages.project.project import Project
+from nox_stages.project.test_needs import DEV_NAMES, TEST_NAMES
 from nox_stages.settings.model import listed
 
-PINS, INHERITED, NOT_ITSELF, DIRECT = "pins.txt", "inherited.txt", "not-itself.txt", "direct.txt"
+# Lists that the builder writes beside the environment.
+PINS, INHERITED, NOT_ITSELF, DIRECT, TOOLS = "pins.txt", "inherited.txt", "not-itself.txt", "direct.txt", "tools.txt"
+# These ask for it only once an editable build has begun, when nothing can be fetched without isolation.
+_NEED_EDITABLES = ("hatchling", "pdm")
 
 
 class Step(msgspec.Struct, frozen=True):
     purpose: str
     words: list[str]  # after `uv`
+    advice: str = ""  # for when it fails
 
 
 class Commands:
@@ -35,78 +42,84 @@ class Commands:
         self._path = path
 
     def _located(self, name: str) -> str:
-        return self._path(Path(name)) if Path(name).is_absolute() else name
+        """uv splits some options' values at commas or spaces, which a URL does not have."""
+        if "://" in name or not (Path(name).is_absolute() or {" ", ","} & set(name)):
+            return name
+        return _unsplittable(self._path(self._project.root / name))
+
+    def _list(self, name: str) -> str:
+        return _unsplittable(self._scratch(name))
+
+    def _index(self, index: str) -> str:
+        """uv takes a bare word for an index's name, even where it is a folder."""
+        is_folder = "://" not in index and (self._project.root / index).is_dir()
+        return _unsplittable(self._path(self._project.root / index)) if is_folder else index
 
     def _sources(self) -> list[str]:
         plan, settings = self._plan, self._plan.settings
         return [
             f"--python={self._python}",
-            *(f"--index={index}" for index in listed(settings.index)),
+            *(f"--index={self._index(index)}" for index in listed(settings.index)),
             *(f"--find-links={self._located(link)}" for link in settings.find_links),
             *(f"--constraints={self._located(path)}" for path in (*settings.constraints, *plan.tests.constraints)),
             *(["--prerelease=allow"] if plan.prerelease else []),
-            *([f"--excludes={self._scratch(INHERITED)}"] if settings.inherit_packages else []),
+            *([f"--excludes={self._list(INHERITED)}"] if settings.inherit_packages else []),
         ]
 
     def _install(self) -> list[str]:
         plan = self._plan
         pinned = plan.lock or plan.pins is not None or plan.resolution != "highest"
-        return [
-            *("pip", "install", "--compile-bytecode"),
-            *self._sources(),
-            *([f"--constraints={self._scratch(PINS)}"] if pinned else []),
-            *(["--refresh"] if plan.refresh_daily else []),
-        ]
+        pins = [f"--constraints={self._list(PINS)}"] if pinned else []
+        return ["pip", "install", "--compile-bytecode", *self._sources(), *pins]
 
-    def _lists(self) -> list[str]:
+    def _first_install(self) -> list[str]:
+        """With the test dependencies, up to the packages that are named one by one."""
         tests = self._plan.tests
+        # uv would take a folder's wheel from its cache, however its source was edited.
+        afresh = ["--reinstall"] if local.dependencies(self._project, self._plan) else []
         return [
+            *self._install(),
+            *afresh,
             *(f"--group={name}" for name in tests.groups),
             *(f"--requirements={self._located(path)}" for path in tests.requirements),
         ]
 
-    def loose_packages(self) -> list[str]:
-        return [*self._plan.tests.packages, *self._plan.settings.packages]
+    def _packages(self) -> list[str]:
+        """Named with no version, the tools join whatever the project pins, and fill in where it has none."""
+        return [*self._plan.tests.packages, *self._plan.settings.packages, *self._plan.tools]
+
+    def _advice(self) -> str:
+        return f"If {self._plan.lock} is out of date, run `uv lock`." if self._plan.lock else ""
 
     def pins(self) -> Step | None:
         """Writes the versions that the lock file or the lowest resolution demands."""
         plan = self._plan
         output = ["--quiet", "--no-header", "--no-annotate", f"--output-file={self._scratch(PINS)}"]
-        extras = [f"--extra={name}" for name in plan.tests.extras]
         if plan.resolution != "highest":
-            metadata = next(
-                (name for name in ("setup.py", "pyproject.toml") if (self._project.root / name).exists()),
-                None,
-            )
-            metadata = "pyproject.toml" if "project" in self._project.pyproject else metadata
-            inputs = [
-                *(
-                    [metadata, *extras]
-                    if metadata and (plan.installs_project or "project" in self._project.pyproject)
-                    else []
-                ),
-                self._scratch(DIRECT),
-            ]
+            words = ["pip", "compile", f"--resolution={plan.resolution}", f"--excludes={self._list(TOOLS)}"]
             return Step(
                 "finding the lowest versions",
-                ["pip", "compile", f"--resolution={plan.resolution}", *self._sources(), *output, *inputs],
+                [*words, *self._sources(), *output, *self._metadata_for_lowest(), self._scratch(DIRECT)],
+                "A dependency with no lower bound goes back to its first release: give it one.",
             )
         if plan.lock:
-            groups = [f"--group={name}" for name in plan.tests.groups]
-            return Step(
-                f"reading {plan.lock}",
-                [
-                    "export",
-                    "--frozen",
-                    "--no-hashes",
-                    "--no-emit-local",
-                    f"--python={self._python}",
-                    *groups,
-                    *extras,
-                    *output,
-                ],
-            )
+            words = ["export", "--frozen", "--no-hashes", "--no-emit-local", f"--python={self._python}"]
+            words += [f"--group={name}" for name in plan.tests.groups]
+            words += [f"--extra={name}" for name in plan.tests.extras]
+            return Step(f"reading {plan.lock}", [*words, *output], self._advice())
         return None
+
+    def _metadata_for_lowest(self) -> list[str]:
+        project, plan = self._project, self._plan
+        if not plan.own_dependencies:
+            return []
+        if project.states_dependencies:  # the builder lists its extras, as it does the groups
+            return ["pyproject.toml"]
+        if not plan.installs_project:
+            return []
+        extras = [f"--extra={name}" for name in plan.tests.extras if name not in (*TEST_NAMES, *DEV_NAMES)]
+        is_enough = "project" in project.pyproject or not (project.root / "setup.py").exists()
+        return ["pyproject.toml" if is_enough else "setup.py", *extras]
 
     def project(self, *, again: bool) -> Step:
         """Builds the project alone. Its dependencies are there already when it is built `again`."""
@@ -122,35 +135,39 @@ class Commands:
             f".[{','.join(extras)}]" if extras and with_dependencies else ".",
         ]
 
+    def _build_requirements(self) -> list[str]:
+        system = files.table(self._project.pyproject, "build-system")
+        requires = files.strings(system.get("requires", ["setuptools"]))
+        if self._plan.settings.mode == "editable" and str(system.get("build-backend")).startswith(_NEED_EDITABLES):
+            requires.append("editables")
+        return requires
+
+    def _dependencies_alone(self) -> Step:
+        project, plan = self._project, self._plan
+        words, packages = self._first_install(), self._packages()
+        if project.name:
+            words.append(f"--excludes={self._list(NOT_ITSELF)}")
+        if plan.own_dependencies and project.states_dependencies:
+            # As a file, since [tool.uv.sources] applies to nothing that is named on the command line.
+            words += ["--requirements=pyproject.toml", *(f"--extra={name}" for name in plan.tests.extras)]
+        else:
+            packages += declared.in_extras(project, plan.tests.extras)
+        if plan.installs_project and not plan.settings.build_isolation:
+            packages += self._build_requirements()
+        return Step("installing the dependencies", [*words, "--", *packages], self._advice())
+
     def everything(self) -> list[Step]:
         plan, settings = self._plan, self._plan.settings
-        # Named with no version, the tools join whatever the project pins, and fill in where it has none.
-        packages = [*self.loose_packages(), *plan.tools]
         if not plan.installs_project:
-            return [Step("installing the dependencies", [*self._install(), *self._lists(), "--", *packages])]
-        if settings.build_isolation and not settings.no_deps:
-            return [
-                Step(
-                    "installing the project",
-                    [
-                        *self._install(),
-                        *self._lists(),
-                        *self._project_words(with_dependencies=True),
-                        "--",
-                        *packages,
-                    ],
-                )
-            ]
-        if not settings.build_isolation:
-            packages += files.strings(
-                files.table(self._project.pyproject, "build-system").get("requires", ["setuptools"])
-            )
-        first = [
-            *self._install(),
-            f"--excludes={self._scratch(NOT_ITSELF)}",
-            *self._lists(),
-            "--",
-            *declared(self._project, plan.tests.extras, own=not settings.no_deps),
-            *packages,
-        ]
-        return [Step("installing the dependencies", first), self.project(again=False)]
+            return [self._dependencies_alone()]
+        if settings.no_deps or not settings.build_isolation:
+            return [self._dependencies_alone(), self.project(again=False)]
+        words = [*self._first_install(), *self._project_words(with_dependencies=True), "--", *self._packages()]
+        advice = self._advice()
+        if "build-system" not in self._project.pyproject and not (self._project.root / "setup.py").exists():
+            advice += " If the project is not a package, set `package = false` in [tool.uv]."
+        return [Step("installing the project", words, advice.strip())]
+
+
+def _unsplittable(path: str) -> str:
+    return Path(path).as_uri() if {" ", ","} & set(path) and Path(path).is_absolute() else path

@@ -5,265 +5,140 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from fnmatch import fnmatch
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from nox_stages import console, files
+from nox_stages.install import local, sources
+from nox_stages.install.sources import Seen
 from nox_stages.plan.needs import InstallPlan
+from nox_stages.project import declared, tree
 from nox_stages.project.project import Project
-from nox_stages.project.tree import walk
 
-# A change to these means building the project again.
-_COMPILED = {
-    *(
-        ".c",
-        ".cc",
-        ".cpp",
-        ".cxx",
-        ".h",
-        ".hh",
-        ".hpp",
-        ".hxx",
-        ".inl",
-        ".inc",
-        ".ipp",
-        ".tcc",
-        ".s",
-        ".S",
-        ".asm",
-        ".m",
-        ".mm",
-    ),
-    *(
-        ".cu",
-        ".cuh",
-        ".hip",
-        ".sycl",
-        ".cl",
-        ".metal",
-        ".pyx",
-        ".pxd",
-        ".pxi",
-        ".i",
-        ".f",
-        ".f90",
-        ".F",
-        ".F90",
-        ".pyf",
-    ),
-    *(".rs", ".go", ".zig", ".proto", ".cmake", ".in", ".build", ".options", ".bzl", ".bazel"),
-}
-_BUILD_FILES = {
-    "CMakeLists.txt",
-    "Makefile",
-    "Cargo.toml",
-    "Cargo.lock",
-    "meson_options.txt",
-    "hatch_build.py",
-    "pdm_build.py",
-    "build.py",
-    "VERSION",
-    "version.txt",
-}
-# A change to these may change the dependencies.
-_METADATA = ("setup.py", "setup.cfg", "uv.toml", "hatch.toml")
-_TOOLS_THAT_NEVER_BUILD = {
-    "nox-stages",
-    "pytest",
-    "coverage",
-    "ruff",
-    "mypy",
-    "black",
-    "isort",
-    "pyright",
-    "pylint",
-    "codespell",
-    "tox",
-    "ty",
-}
-_NO_EFFECT_ON_RESULT = (
-    "UV_CACHE*",
-    "UV_NO_CACHE",
-    "UV_LINK_MODE",
-    "UV_HTTP*",
-    "UV_CONCURRENT*",
-    "UV_NO_PROGRESS",
-    "UV_OFFLINE",
-    "UV_RUN*",
-    "UV_INTERNAL*",
-    "UV_TOOL*",
-    "UV_PYTHON*",
-    "*_PASSWORD",
-    "*_USERNAME",
-    "*_TOKEN",
-    "UV_NATIVE_TLS",
-    "UV_SYSTEM_CERTS",
+# Any other table or section may be a build backend's, or one of its plugins'.
+_NEVER_BUILDS = re.compile(
+    r"(tool:)?(nox.*|pytest.*|coverage.*|ruff|mypy.*|black|isort|(based)?pyright|pylint.*|pyrefly|ty|codespell|typos"
+    r"|tox.*|testenv.*|flake8|pycodestyle|pydocstyle|yapf|bandit|towncrier|bumpversion.*|commitizen|cibuildwheel"
+    r"|pixi|poe|deptry|vulture)"
 )
-_AFFECTS_RESULT = (
-    "UV_*",
-    "CC",
-    "CXX",
-    "*FLAGS",
-    "CMAKE_ARGS",
-    "SKBUILD_*",
-    "*_ARCH_LIST",
-    "MPICC",
-    "CUDA_HOME",
+_AFFECTS_RESULT = re.compile(
+    r"UV_.*|CC|CXX|FC|MPICC|(C|CXX|CPP|LD|F|ARCH|RUST|NVCC_?)FLAGS|CMAKE_(ARGS|BUILD_TYPE|PREFIX_PATH|TOOLCHAIN_FILE)"
+    r"|SKBUILD_.*|SETUPTOOLS_SCM_.*|.*_ARCH_LIST|PYTORCH_ROCM_ARCH|CUDA_HOME|ROCM_(HOME|PATH)"
 )
-_INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[\s=]*(\S+)", re.M)
-_LOCAL = re.compile(r"""(?:^\s*(?:-e\s*)?(?=\.{1,2}/|/)|file://(?:\$\{PROJECT_ROOT\}/)?)([^\s;\["']+)""", re.M)
-
-Seen = tuple[int, int, str]  # a file's time, size and digest
+_NO_EFFECT_ON_RESULT = re.compile(
+    r"UV_(CACHE.*|NO_CACHE|LINK_MODE|HTTP.*|CONCURRENT.*|NO_PROGRESS|OFFLINE|RUN.*|INTERNAL.*|TOOL.*|PYTHON.*"
+    r"|NATIVE_TLS|SYSTEM_.*|FROZEN|LOCKED|NO_SYNC|PROJECT_ENVIRONMENT|PUBLISH.*|.*_(PASSWORD|USERNAME|TOKEN))"
+)
 
 
 class Inputs(msgspec.Struct, frozen=True):
-    needs: dict[str, str]  # digests, by what users call them
-    sources: dict[str, Seen]
+    needs: dict[str, str]  # digests, by what users call them; a change means a new environment
+    dependencies: dict[str, Seen]  # the files of dependencies that are folders; likewise
+    sources: dict[str, Seen]  # a change means building the project again
 
 
 def _digest(value: object) -> str:
     return files.digest(json.dumps(msgspec.to_builtins(value), sort_keys=True).encode())
 
 
-def _requirement_files(root: Path, names: Iterable[str]) -> Iterator[Path]:
-    waiting, seen = [root / name for name in names if name and "://" not in name], set()
-    while waiting:
-        path = Path(os.path.normpath(waiting.pop()))
-        if path not in seen and os.path.isfile(path):
-            seen.add(path)
-            yield path
-            waiting += [path.parent / name for name in _INCLUDE.findall(files.read_text(path, errors="replace"))]
+def _relative(path: Path, root: Path) -> str:
+    """As short as is readable. Far from the project, as on another drive, that is the whole path."""
+    return Path(os.path.relpath(path, root)).as_posix() if path.is_relative_to(root.parent) else str(path)
 
 
-def _local_dependencies(project: Project, texts: Iterable[str]) -> Iterator[Path]:
-    paths = [path for text in texts for path in _LOCAL.findall(text)]
-    sources = (
-        source
-        for value in project.tool("uv", "sources").values()
-        for source in (value if isinstance(value, list) else [value])
-    )
-    paths += [path for source in sources for path in files.strings(files.table(source).get("path"))]
-    folders = [(project.root / path).resolve() for path in paths]
-    folders += [
-        member
-        for pattern in files.strings(project.tool("uv", "workspace").get("members"))
-        for member in project.root.glob(pattern)
-    ]
-    return (folder for folder in folders if folder != project.root and os.path.exists(folder))
-
-
-def _listing_digest(path: Path) -> str:
-    """Of a file, or of the files in a folder, by time and size."""
-
-    found = [path / name for name in walk(path)] if path.is_dir() else [path]
-    return _digest([(str(one), one.stat().st_mtime_ns, one.stat().st_size) for one in found if one.exists()])
-
-
-def _needs(project: Project, plan: InstallPlan, listing: list[str], env: Mapping[str, str]) -> dict[str, str]:
-    root, settings = project.root, plan.settings
-    needs = {
-        f"install.{key}": _digest(value)
-        for key, value in msgspec.to_builtins(settings).items()
-        if key not in ("timeout", "verify")
+def _of_the_settings(project: Project, plan: InstallPlan) -> dict[str, object]:
+    settings = msgspec.to_builtins(plan.settings)
+    needs: dict[str, object] = {
+        f"install.{key}": value for key, value in settings.items() if key not in ("timeout", "verify")
     }
-    needs["the test dependencies"] = _digest([plan.tests, plan.tools, plan.pins])
-    needs["the dependency set"] = _digest([plan.resolution, plan.prerelease, plan.installs_project])
-    needs["the project's location"] = _digest(str(root))
+    needs["the test dependencies"] = [plan.tests, plan.tools, plan.pins]
+    needs["the dependency set"] = [plan.resolution, plan.prerelease, plan.installs_project]
+    needs["the project's location"] = str(project.root)
     if plan.refresh_daily:
-        needs["the date, and the newest versions are wanted"] = datetime.date.today().isoformat()
-    tables = {name: table for name, table in project.pyproject.items() if name != "tool"}
-    tables |= {f"tool.{name}": table for name, table in project.tool().items() if name not in _TOOLS_THAT_NEVER_BUILD}
-    needs |= {f"[{name}] in pyproject.toml": _digest(table) for name, table in tables.items()}
-    for name, value in env.items():
-        if any(fnmatch(name, one) for one in _AFFECTS_RESULT) and not any(
-            fnmatch(name, one) for one in _NO_EFFECT_ON_RESULT
-        ):
-            needs[f"the variable {name}"] = _digest(value)
-
-    named = [*plan.tests.requirements, *plan.tests.constraints, *settings.constraints]
-    named += [
-        path for name in ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT") for path in env.get(name, "").split()
-    ]
-    if files.table(project.pyproject, "project").get("dynamic") or "project" not in project.pyproject:
-        # The build reads its dependencies from files, and does not say which.
-        named += [
-            path
-            for path in listing
-            if path.count("/") <= 1 and "req" in path.lower() and path.endswith((".txt", ".in"))
-        ]
-    lists = list(_requirement_files(root, named))
-    for path in (*lists, *(root / name for name in (*_METADATA, *filter(None, [plan.lock])))):
-        if path.is_file():
-            needs[os.path.relpath(path, root)] = files.file_digest(path)
-    texts = [*(files.read_text(path, errors="replace") for path in lists), *settings.packages, str(tables)]
-    links = [
-        root / link
-        for link in (*settings.find_links, *env.get("UV_FIND_LINKS", "").split(","))
-        if link and "://" not in link
-    ]
-    for path in (*_local_dependencies(project, texts), *links):
-        needs[os.path.relpath(path, root)] = _listing_digest(path)
+        needs["the day"] = datetime.date.today()
+    if plan.python is None and not plan.settings.inherit_packages:
+        needs["the Python that runs Nox"] = [sys.base_prefix, sys.version]
     return needs
 
 
-def _is_built_from(path: str, listed: set[str]) -> bool:
-    stem, suffix = os.path.splitext(path)
-    is_cythons_output = suffix in (".c", ".cpp") and f"{stem}.pyx" in listed
-    return (suffix in _COMPILED or os.path.basename(path) in _BUILD_FILES) and not is_cythons_output
+def _of_the_metadata(project: Project, plan: InstallPlan) -> dict[str, object]:
+    tables = {name: table for name, table in project.pyproject.items() if name not in ("tool", "dependency-groups")}
+    tables |= {f"tool.{name}": table for name, table in project.tool().items() if not _NEVER_BUILDS.fullmatch(name)}
+    needs: dict[str, object] = {f"[{name}] in pyproject.toml": table for name, table in tables.items()}
+    needs |= {f"the group {name}": declared.in_groups(project, [name]) for name in plan.tests.groups}
+    sections = files.read_ini(project.root / "setup.cfg")
+    needs |= {f"[{name}] in setup.cfg": keys for name, keys in sections.items() if not _NEVER_BUILDS.fullmatch(name)}
+    if (home := local.workspace(project, plan)) != project.root:
+        needs["[tool.uv] of the workspace"] = files.table(files.read_toml(home / "pyproject.toml"), "tool", "uv")
+    return needs
 
 
-def _sources(
-    project: Project, plan: InstallPlan, listing: list[str], packaged: list[Path], before: dict[str, Seen]
-) -> dict[str, Seen]:
-    listed = set(listing)
-    copied = (
-        tuple(os.path.relpath(path, project.root).replace(os.sep, "/") for path in packaged)
-        if plan.settings.mode == "wheel"
-        else ()
-    )
-    seen: dict[str, Seen] = {}
-    for path in listing:
-        is_copied = path in copied or path.startswith(tuple(f"{folder}/" for folder in copied))
-        if (is_copied and not path.endswith((".so", ".pyd", ".pyc"))) or _is_built_from(path, listed):
-            try:
-                found = (project.root / path).stat()
-                known = before.get(path)
-                unchanged = known is not None and known[:2] == (found.st_ctime_ns, found.st_size)
-                seen[path] = (
-                    known
-                    if known and unchanged
-                    else (found.st_ctime_ns, found.st_size, files.file_digest(project.root / path))
-                )
-            except OSError:  # git still lists a file that was deleted
-                continue
-        elif re.fullmatch(r"((src|python|lib)/)?\w+/__init__\.py", path) and not path.startswith("test"):
-            seen[os.path.dirname(path) + "/"] = (0, 0, "a package")  # some editable installs list them
-    return seen
+def _files_read_by_the_build(project: Project, listing: list[str]) -> list[str]:
+    """A build that computes the dependencies reads them from files, and seldom says which."""
+    if project.states_dependencies:
+        return []
+    named = re.findall(r"[\w./-]+\.(?:txt|in)\b", str([project.tool("setuptools", "dynamic"), project.tool("hatch")]))
+    likely = (path for path in listing if path.count("/") <= 1 and path.endswith((".txt", ".in")))
+    return [*named, *(path for path in likely if "req" in path.lower() and not path.startswith("doc"))]
+
+
+def _of_files(project: Project, plan: InstallPlan, listing: list[str], env: Mapping[str, str]) -> dict[str, object]:
+    root = project.root
+    lists = local.requirement_files(project, plan, env)
+    if plan.installs_project:
+        lists += declared.with_included(root, _files_read_by_the_build(project, listing))
+    needs: dict[str, object] = {_relative(path, root): declared.lines_of(path) for path in lists}
+    for name in filter(None, ("setup.py", "uv.toml", "hatch.toml", plan.lock)):
+        if (root / name).is_file():
+            needs[name] = files.file_digest(root / name)
+    needs |= {
+        f"what {_relative(path, root)} offers": local.offered_by(path) for path in local.indexes(project, plan, env)
+    }
+    return needs
+
+
+def _of_dependencies(project: Project, plan: InstallPlan) -> list[str]:
+    paths = []
+    for dependency in local.dependencies(project, plan):
+        home = dependency.path
+        # One that holds the project, as `-e ..` does, must not change with it.
+        skip = {_relative(path, home) for path in (project.root, project.nox_folder) if path.is_relative_to(home)}
+        names = sources.of_dependency(list(tree.walk(home, skip=frozenset(skip))), editable=dependency.editable)
+        paths += [home / name for name in names] if home.is_dir() else [home]
+    return [_relative(path, project.root) for path in paths]
 
 
 def gather(
     project: Project,
     plan: InstallPlan,
-    listing: list[str],
-    packaged: list[Path],
     env: Mapping[str, str],
+    *,
+    packaged: list[str],
+    extensions: list[str],
     before: Inputs | None,
 ) -> Inputs:
-    """`packaged` is what a wheel copies. Digests in `before` spare reading files that were not touched."""
-    needs = _needs(project, plan, listing, env)
-    if plan.python is None and not plan.settings.inherit_packages:
-        needs["the Python that runs Nox"] = _digest([sys.base_prefix, sys.version])
-    sources = (
-        _sources(project, plan, listing, packaged, before.sources if before else {}) if plan.installs_project else {}
+    """`packaged` are the project's packages and modules, and `extensions` what its last build compiled."""
+    listing = tree.listing(project)
+    needs = _of_the_settings(project, plan) | _of_the_metadata(project, plan) | _of_files(project, plan, listing, env)
+    for name, value in env.items():
+        if _AFFECTS_RESULT.fullmatch(name) and not _NO_EFFECT_ON_RESULT.fullmatch(name):
+            needs[f"the variable {name}"] = value
+    own: dict[str, Seen] = {}
+    if plan.installs_project:
+        watched = sources.of_project(project, listing, packaged, extensions, wheel=plan.settings.mode == "wheel")
+        own = dict.fromkeys(sources.top_level(listing, packaged), (0, 0, "is there"))
+        own |= sources.look_at(project.root, watched, before.sources if before else {})
+    return Inputs(
+        {name: _digest(value) for name, value in needs.items()},
+        sources.look_at(project.root, _of_dependencies(project, plan), before.dependencies if before else {}),
+        own,
     )
-    return Inputs(needs, sources)
 
 
-def changed(before: Mapping[str, object], now: Mapping[str, object]) -> str | None:
-    def content(value: object) -> object:
+def changed(before: Mapping[str, str | Seen], now: Mapping[str, str | Seen]) -> str | None:
+    def content(value: str | Seen | None) -> str | None:
         return value[2] if isinstance(value, tuple) else value
 
     names = [name for name in {**before, **now} if content(before.get(name)) != content(now.get(name))]

@@ -15,9 +15,7 @@ def config_file(plan: Plan) -> str | None:
 
 
 def _packages(station: Station) -> list[Path]:
-    project, installed = station.place.project, station.environment.facts.layout
-    exposed = [folder for path in (installed.folders if installed else ()) if (folder := station.place.outside(path))]
-    return layout.in_checkout(project, installed, [folder for folder in exposed if folder.is_relative_to(project.root)])
+    return layout.in_checkout(station.place.project, station.environment.facts.layout, station.place.outside)
 
 
 def twins(station: Station) -> dict[str, Path | None]:

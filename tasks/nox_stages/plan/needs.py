@@ -7,8 +7,8 @@ import msgspec
 
 from nox_stages import files
 from nox_stages.plan.matrix import Cell
-from nox_stages.project import test_needs
-from nox_stages.project.project import Project, canonical
+from nox_stages.project import declared, test_needs
+from nox_stages.project.project import Project
 from nox_stages.project.test_needs import TestNeeds
 from nox_stages.settings.model import Install, Stage, listed
 
@@ -24,6 +24,7 @@ class InstallPlan(msgspec.Struct, frozen=True, kw_only=True):
     prerelease: bool = False
     refresh_daily: bool = False
     installs_project: bool = True
+    own_dependencies: bool = False  # those of the project, as against those of its tests
     pins: tuple[str, ...] | None = None  # exact versions, in place of a lock
 
 
@@ -44,14 +45,6 @@ def _lock_file(root: Path) -> str | None:
     return None
 
 
-def declared(project: Project, extras: tuple[str, ...], *, own: bool) -> list[str]:
-    """What pyproject.toml spells out for these extras, with the project's `own` dependencies or not."""
-    metadata = files.table(project.pyproject, "project")
-    defined = {canonical(name): items for name, items in files.table(metadata, "optional-dependencies").items()}
-    chosen = [item for name in extras for item in files.strings(defined.get(canonical(name)))]
-    return [*(files.strings(metadata.get("dependencies")) if own else ()), *chosen]
-
-
 def plan_install(project: Project, cell: Cell, *, existing: bool, inherits: bool) -> InstallPlan:
     settings = project.settings
     stage = settings.stages[cell.stage]
@@ -66,37 +59,52 @@ def plan_install(project: Project, cell: Cell, *, existing: bool, inherits: bool
         find_links=stage.install.find_links + dep_set.find_links,
         index=listed(dep_set.index) + listed(stage.install.index),
     )
-    name = [
-        f"py{slug(cell.python)}" if cell.python else "py",
-        cell.deps,
-        *([] if stage.install == settings.defaults.install and not stage.source else [next(iter(sharers))]),
-        *(["inherited"] if install.inherit_packages else []),
-    ]
-    tests = TestNeeds(origin="the interpreter") if install.mode == "existing" else test_needs.find(project, install)
-    guessing = (install.groups, install.extras, install.requirements) == (None, None, None)
-    if guessing and not project.is_package and (project.root / "requirements.txt").is_file() and not existing:
-        tests = msgspec.structs.replace(
-            tests,
-            requirements=("requirements.txt", *tests.requirements),
-            origin=f"requirements.txt and {tests.origin}",
-        )
-    if not project.is_package:
-        tests = msgspec.structs.replace(tests, packages=(*tests.packages, *declared(project, tests.extras, own=True)))
-    uses_xdist = any(other.workers and not other.in_lockstep and not other.command for other in sharers.values())
+    name = [f"py{slug(cell.python)}" if cell.python else "py", cell.deps]
+    if stage.source or _what_is_installed(stage) != _what_is_installed(settings.defaults):
+        name.append(next(iter(sharers)))
+    if install.inherit_packages:
+        name.append("inherited")
+    tools = ["pytest", "coverage[toml]"]
+    if any(map(uses_xdist, sharers.values())):
+        tools.append("pytest-xdist")
+    wants_highest = dep_set.resolution == "highest"
     return InstallPlan(
         name="_".join(name),
         python=cell.python,
         settings=install,
-        tests=tests,
-        tools=("pytest", "coverage[toml]", *(["pytest-xdist"] if uses_xdist else [])),
-        lock=_lock_file(project.root) if dep_set.lock else None,
+        tests=_test_needs(project, install),
+        tools=tuple(tools),
+        lock=_lock_file(project.root) if dep_set.lock and wants_highest else None,
         resolution=dep_set.resolution,
         prerelease=dep_set.prerelease,
-        refresh_daily=not dep_set.lock and dep_set.resolution == "highest",
+        refresh_daily=wants_highest and not dep_set.lock,
         installs_project=project.is_package,
+        own_dependencies=not install.no_deps,
     )
+
+
+def uses_xdist(stage: Stage) -> bool:
+    return bool(stage.workers) and not stage.in_lockstep and not stage.command
+
+
+def _test_needs(project: Project, install: Install) -> TestNeeds:
+    if install.mode == "existing":
+        return TestNeeds(origin="the interpreter")
+    needs = test_needs.find(project, install)
+    # Where the project is installed apart from its dependencies, `mylib[gpu]` in a group would be passed over.
+    extras = dict.fromkeys([*needs.extras, *declared.own_extras(project, declared.in_groups(project, needs.groups))])
+    packages = needs.packages
+    if not project.is_package and not install.no_deps and (of_poetry := project.tool("poetry", "dependencies")):
+        from nox_stages.project.other_tools import from_poetry
+
+        packages += tuple(from_poetry(of_poetry))
+    return msgspec.structs.replace(needs, extras=tuple(extras), packages=packages)
+
+
+def _what_is_installed(stage: Stage) -> Install:
+    return msgspec.structs.replace(stage.install, timeout=1, verify=None)
 
 
 def _shares(one: Stage, other: Stage) -> bool:
     """Code from another repository could change an environment, so it shares with none of the project's."""
-    return one.install == other.install and one.source == other.source
+    return _what_is_installed(one) == _what_is_installed(other) and one.source == other.source

@@ -1,11 +1,13 @@
 """Which packages and modules the project installs, and where they lie in the checkout."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from nox_stages import files
+from nox_stages.project import tree
 from nox_stages.project.project import Project, canonical
 
 _NOT_SHIPPED = {
@@ -32,18 +34,27 @@ class Installed(msgspec.Struct, frozen=True):
     """The project's distribution, as the probe found it in an environment."""
 
     name: str
-    home: str
-    modules: list[str]
-    folders: list[str]
-    top_level: list[str]
+    home: str  # site-packages
+    modules: list[str]  # the copies there
+    top_level: list[str]  # only setuptools lists these
+    editable: bool = False
+    folders: list[str] = []  # that an editable install adds to sys.path
+    locations: list[str] = []  # from which `top_level` is imported
 
 
-def _importable(folder: Path) -> dict[str, Path]:
-    found = {}
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
-        if path.stem.isidentifier() and (path.suffix == ".py" or (not path.suffix and next(path.rglob("*.py"), None))):
-            found[path.stem] = path
-    return found
+def _importable(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [
+        path
+        for path in paths
+        if path.stem.isidentifier() and (path.suffix == ".py" or (not path.suffix and next(path.rglob("*.py"), None)))
+    ]
+
+
+def _shipped(paths: list[Path]) -> list[Path]:
+    """A careless find_packages() installs the tests too, and no one means to measure those."""
+    paths = list(dict.fromkeys(paths))
+    return [path for path in paths if path.stem not in _NOT_SHIPPED] or paths
 
 
 def _declared(project: Project) -> list[Path]:
@@ -52,46 +63,87 @@ def _declared(project: Project) -> list[Path]:
     paths = [path.strip("/") for key in ("packages", "only-include") for path in files.strings(hatch.get(key))]
     paths += files.strings(project.tool("scikit-build", "wheel").get("packages"))
     paths += files.strings(project.tool("pdm", "build").get("includes"))
-    for package in project.tool("poetry").get("packages", ()):
-        paths.append(os.path.join(files.table(package).get("from", ""), files.table(package).get("include", "")))
+    for package in map(files.table, project.tool("poetry").get("packages") or ()):
+        if "wheel" in files.strings(package.get("format", "wheel")):
+            paths.append(f"{package.get('from', '.')}/{str(package.get('include', '')).partition('*')[0]}")
     names = files.strings(project.tool("flit", "module").get("name"))
     names += files.strings(project.tool("uv", "build-backend").get("module-name"))
     paths += [
         f"{home}/{name.replace('.', '/')}{ending}" for name in names for home in ("src", ".") for ending in ("", ".py")
     ]
+    found = []
+    for path in (project.root / path for path in paths):
+        if path.name == "src" and not (path / "__init__.py").exists():
+            found += _importable(path)
+        elif path != project.root and (os.path.isdir(path) or (path.suffix == ".py" and os.path.isfile(path))):
+            found.append(path)
+    return _shipped(found)
+
+
+def _ours(project: Project, paths: list[str], outside: Callable[[str], Path | None]) -> list[Path]:
     return [
-        project.root / path
-        for path in paths
-        if os.path.exists(project.root / path) and project.root / path != project.root
+        path
+        for path in filter(None, map(outside, paths))
+        if path.is_relative_to(project.root) and not path.is_relative_to(project.nox_folder)
     ]
 
 
-def in_checkout(project: Project, installed: Installed | None, folders: list[Path]) -> list[Path]:
-    """The project's top-level packages and modules. `folders` are those that an editable install exposes."""
+def _homes(project: Project) -> list[Path]:
+    """The folders in which top-level packages may lie."""
+    named = [
+        *files.strings(project.tool("setuptools", "package-dir").get("")),
+        *files.strings(project.tool("setuptools", "packages", "find").get("where")),
+        *files.strings(project.tool("maturin").get("python-source")),
+    ]
+    return [project.root / home for home in (*named, *_USUAL_HOMES)]
+
+
+def _originals(project: Project, installed: Installed, homes: list[Path]) -> list[Path]:
+    """Where each installed name comes from."""
+    names = {*installed.top_level, *(module.split("/")[0].removesuffix(".py") for module in installed.modules)}
+    renamed = project.tool("setuptools", "package-dir")
+    found = [project.root / path for name, path in renamed.items() if name and isinstance(path, str)]
+    for name in sorted(names - renamed.keys()):
+        usual = [path for home in homes for path in (home / name, home / f"{name}.py") if _holds_code(path)]
+        found += usual[:1] or _searched_for(project, name, installed)
+    return found
+
+
+def _holds_code(path: Path) -> bool:
+    return path.is_file() if path.suffix == ".py" else any(path.rglob("*.py"))
+
+
+def _searched_for(project: Project, name: str, installed: Installed) -> list[Path]:
+    """setup.py can take a package from anywhere, and under any name: the folder with its modules is it."""
+    modules = [module.partition("/")[2] for module in installed.modules if module.startswith(f"{name}/")]
+    if not modules and f"{name}.py" not in installed.modules:
+        return []
+    listing = set(tree.listing(project))
+    if modules:
+        folders = {os.path.dirname(path) for path in listing} | {os.path.dirname(os.path.dirname(p)) for p in listing}
+        shared = {folder: sum(f"{folder}/{module}" in listing for module in modules) for folder in folders}
+        found = [folder for folder, count in shared.items() if count * 2 > len(modules)]  # a build may add some
+    else:
+        found = [path for path in listing if os.path.basename(path) == f"{name}.py"]
+    found = [path for path in found if path.split("/")[0] not in _NOT_SHIPPED]
+    found.sort(key=lambda path: (Path(path).stem != name, path.count("/"), path))
+    return [project.root / path for path in found[:1]]
+
+
+def in_checkout(project: Project, installed: Installed | None, outside: Callable[[str], Path | None]) -> list[Path]:
+    """The project's top-level packages and modules. `outside` gives the host's name for an environment's path."""
     if declared := _declared(project):
         return declared
-    root = project.root
-    setuptools = files.strings(list(project.tool("setuptools", "package-dir").values()))
-    renamed = [root / path for name, path in project.tool("setuptools", "package-dir").items() if name]
-    homes = dict.fromkeys([*folders, *(root / home for home in [*setuptools, *_USUAL_HOMES])])
-    names = set(installed.top_level if installed else ()) | {
-        module.split("/")[0].removesuffix(".py") for module in (installed.modules if installed else ())
-    }
-    if names:
-        found = [
-            path
-            for home in homes
-            for name in sorted(names)
-            for path in (home / name, home / f"{name}.py")
-            if path.exists()
-        ]
-        if found or renamed:
-            return [path for path in [*found, *renamed] if path.stem not in _NOT_SHIPPED] or found
+    homes = _homes(project)
+    if installed:
+        homes = [*_ours(project, installed.folders, outside), *homes]
+        imported = _ours(project, installed.locations, outside) if installed.editable else []
+        if found := imported or _originals(project, installed, homes):
+            return _shipped(found)
+    name = installed.name if installed else project.name
     for home in homes:
-        if home != root and (candidates := _importable(home)):
-            return list(candidates.values())
-        if home == root and (shipped := _beside_the_tests(root, installed.name if installed else project.name)):
-            return shipped
+        if found := _beside_the_tests(home, name) if home == project.root else _importable(home):
+            return _shipped(found)
     return []
 
 
@@ -111,10 +163,6 @@ def in_environment(installed: Installed) -> list[str]:
     for module in sorted(modules):
         steps = module.split("/")
         folders = ("/".join(steps[:depth]) for depth in range(1, len(steps)))
-        tops.append(
-            next(
-                (folder for folder in folders if f"{folder}/__init__.py" in modules),
-                "/".join(steps[:-1]) or module,
-            )
-        )
+        packages = [folder for folder in folders if f"{folder}/__init__.py" in modules]
+        tops.append(packages[0] if packages else "/".join(steps[:-1]) or module)
     return list(dict.fromkeys(tops))

@@ -42,7 +42,20 @@ class Project(msgspec.Struct, frozen=True):
     def is_package(self) -> bool:
         if self.tool("uv").get("package") is False or self.tool("poetry").get("package-mode") is False:
             return False
-        return bool(self.pyproject.keys() & {"project", "build-system"}) or (self.root / "setup.py").exists()
+        if "build-system" in self.pyproject or (self.root / "setup.py").exists():
+            return True
+        if "project" not in self.pyproject:
+            return False
+        # With no build system pip tries setuptools, while uv takes its own projects for applications.
+        is_uvs = (self.root / "uv.lock").exists() and not (self.tool("uv").get("package") or self.tool("setuptools"))
+        return not is_uvs or (self.root / "src").is_dir()
+
+    @property
+    def states_dependencies(self) -> bool:
+        """Whether they can be read from [project], without a build."""
+        metadata = files.table(self.pyproject, "project")
+        dynamic = files.strings(metadata.get("dynamic"))
+        return bool(metadata) and not {"dependencies", "optional-dependencies"}.intersection(dynamic)
 
     def tool(self, *keys: str) -> dict[str, Any]:
         return files.table(self.pyproject, "tool", *keys)

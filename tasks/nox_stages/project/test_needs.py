@@ -9,11 +9,13 @@ import msgspec
 
 from nox_stages import files
 from nox_stages.errors import StageError, nearest
+from nox_stages.project import declared
 from nox_stages.project.project import Project, canonical
 from nox_stages.settings.model import Install
 
-_TEST_NAMES = ("test", "tests", "testing")
-_DEV_NAMES = ("dev", "develop", "development")
+TEST_NAMES = ("test", "tests", "testing")
+DEV_NAMES = ("dev", "develop", "development")
+_PLAIN_FILE = "requirements.txt"
 _FILE_SHAPES = (
     "requirements/{}.txt",
     "requirements-{}.txt",
@@ -28,6 +30,8 @@ _FILE_SHAPES = (
 
 
 class TestNeeds(msgspec.Struct, frozen=True, kw_only=True):
+    __test__ = False  # for pytest, which goes by the name
+
     origin: str
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
@@ -36,27 +40,43 @@ class TestNeeds(msgspec.Struct, frozen=True, kw_only=True):
     packages: tuple[str, ...] = ()
 
 
+_NOTHING = TestNeeds(origin="nowhere (no test group, extra, requirements file or tox.ini)")
+
+
 def find(project: Project, install: Install) -> TestNeeds:
     if (install.groups, install.extras, install.requirements) != (None, None, None):
         return _as_set(project, install)
+    needs = next(_guesses(project), _NOTHING)
+    # Where [project] does not say what the code needs, requirements.txt usually does.
+    is_described = "project" in project.pyproject or (project.is_package and needs is not _NOTHING)
+    if is_described or not (project.root / _PLAIN_FILE).is_file() or _PLAIN_FILE in needs.requirements:
+        return needs
+    origin = _PLAIN_FILE if needs is _NOTHING else f"{_PLAIN_FILE} and {needs.origin}"
+    return msgspec.structs.replace(needs, origin=origin, requirements=(_PLAIN_FILE, *needs.requirements))
+
+
+def _guesses(project: Project) -> Iterator[TestNeeds]:
+    """Best first, and lazily: a file that is not needed may be unreadable."""
+    yield from (needs for needs, _ in _named(project, TEST_NAMES))
+    # A list for developers often holds only linters and tox, so it must mention pytest to come before tox.ini.
+    yield from (needs for needs, text in _named(project, DEV_NAMES) if "pytest" in text)
     from nox_stages.project import other_tools
 
-    # A list for developers often holds only linters and tox, so it must mention pytest to come before tox.ini.
-    for_developers = list(_named(project, _DEV_NAMES))
-    guesses = [
-        *(needs for needs, _ in _named(project, _TEST_NAMES)),
-        *(needs for needs, text in for_developers if "pytest" in text),
-        *other_tools.test_needs(project),
-        *(needs for needs, _ in for_developers),
-    ]
-    return guesses[0] if guesses else TestNeeds(origin="nowhere (no test group, extra, requirements file or tox.ini)")
+    yield from other_tools.test_needs(project)
+    yield from (needs for needs, _ in _named(project, DEV_NAMES))
+    is_the_only_list = not project.is_package or "pytest" in _text_of_file(project, _PLAIN_FILE)
+    if is_the_only_list and (project.root / _PLAIN_FILE).is_file():
+        yield TestNeeds(origin=_PLAIN_FILE, requirements=(_PLAIN_FILE,))
 
 
 def _as_set(project: Project, install: Install) -> TestNeeds:
     groups, extras, requirements = install.groups or (), install.extras or (), install.requirements or ()
-    _refuse_unknown("groups", groups, list(files.table(project.pyproject, "dependency-groups")))
+    defined = [*files.table(project.pyproject, "dependency-groups")]
+    if "dev-dependencies" in project.tool("uv"):  # uv's older way to write the group
+        defined.append("dev")
+    _refuse_unknown("groups", groups, defined)
     metadata = files.table(project.pyproject, "project")
-    if metadata and "optional-dependencies" not in metadata.get("dynamic", ()):
+    if metadata and "optional-dependencies" not in files.strings(metadata.get("dynamic")):
         _refuse_unknown("extras", extras, list(files.table(metadata, "optional-dependencies")))
     named = [*(f"group {name}" for name in groups), *(f"extra {name}" for name in extras), *requirements]
     return TestNeeds(
@@ -74,22 +94,23 @@ def _refuse_unknown(key: str, names: tuple[str, ...], defined: list[str]) -> Non
             raise StageError(f'install.{key}: pyproject.toml has no "{name}". {hint}')
 
 
+def _text_of_file(project: Project, name: str) -> str:
+    paths = declared.with_included(project.root, [name], constraints=False)
+    return "\n".join(line for path in paths for line in declared.lines_of(path))
+
+
 def _named(project: Project, names: tuple[str, ...]) -> Iterator[tuple[TestNeeds, str]]:
     """Each list with one of these names, and its text."""
-    groups = {
-        canonical(name): (name, items) for name, items in files.table(project.pyproject, "dependency-groups").items()
-    }
-    for name, items in (groups[name] for name in names if name in groups):
-        yield TestNeeds(origin=f"the group {name}", groups=(name,)), str(items)
+    groups = {canonical(name): name for name in files.table(project.pyproject, "dependency-groups")}
+    for name in (groups[name] for name in names if name in groups):
+        yield TestNeeds(origin=f"the group {name}", groups=(name,)), str(declared.in_groups(project, [name]))
     extras = _extras(project)
     for name in (name for name in names if name in extras):
-        yield TestNeeds(origin=f"the extra {name}", extras=(name,)), extras[name]
+        text = extras[name] + str(declared.in_extras(project, [name]))
+        yield TestNeeds(origin=f"the extra {name}", extras=(name,)), text
     for path in (shape.format(name) for name in names for shape in _FILE_SHAPES):
         if (project.root / path).is_file():
-            yield (
-                TestNeeds(origin=path, requirements=(path,)),
-                files.read_text(project.root / path, errors="replace"),
-            )
+            yield TestNeeds(origin=path, requirements=(path,)), _text_of_file(project, path)
 
 
 def _extras(project: Project) -> dict[str, str]:
@@ -112,13 +133,20 @@ def _extras_of_setup_py(path: Path) -> dict[str, str]:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, RecursionError):
         return {}
-    commands = {id(node.value) for node in nodes if isinstance(node, ast.keyword) and node.arg != "extras_require"}
-    keys: list[object] = []
+    keywords = [node for node in nodes if isinstance(node, ast.keyword)]
+    written = [node.value for node in keywords if node.arg == "extras_require"]
+    if written and isinstance(written[0], ast.Dict) and all(isinstance(key, ast.Constant) for key in written[0].keys):
+        pairs = zip(written[0].keys, written[0].values, strict=True)
+        return {
+            str(key.value): ast.unparse(items) if isinstance(items, ast.List) else text
+            for key, items in pairs
+            if isinstance(key, ast.Constant)
+        }
+    other_arguments = {id(node.value) for node in keywords if node.arg != "extras_require"}  # such as cmdclass
+    keys: list[object] = [node.arg for node in keywords]
     for node in nodes:
-        if isinstance(node, ast.Dict) and id(node) not in commands:
+        if isinstance(node, ast.Dict) and id(node) not in other_arguments:
             keys += [key.value for key in node.keys if isinstance(key, ast.Constant)]
         elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
             keys.append(node.slice.value)
-        elif isinstance(node, ast.keyword):
-            keys.append(node.arg)
     return {key: text for key in keys if isinstance(key, str) and re.fullmatch(r"[\w.-]+", key)}

@@ -34,8 +34,7 @@ def ignored(root: Path, paths: list[str]) -> set[str]:
 def walk(root: Path, folder: str = "", skip: frozenset[str] = frozenset()) -> Iterator[str]:
     """Files below `folder`, relative to `root`, less hidden folders, environments and build output."""
     for parent, folders, names in os.walk(root / folder):
-        prefix = Path(parent).relative_to(root).as_posix().removesuffix(".")
-        prefix += "/" * bool(prefix)
+        prefix = "" if Path(parent) == root else Path(parent).relative_to(root).as_posix() + "/"
         if prefix and {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"} & {*names, *folders}:
             folders.clear()
             continue

@@ -1,0 +1,51 @@
+"""Lets an environment use another interpreter's packages, such as a vendor image's torch."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from nox_stages import console, files
+from nox_stages.install.facts import Facts
+
+# sh runs the second line, and to Python it is a string. Unlike `#!`, this takes any path.
+_SCRIPT = """\
+#!/bin/sh
+'''exec' {python} "$0" "$@"
+' '''
+import sys
+
+import {module}
+
+if __name__ == "__main__":
+    sys.exit({module}.{function}())
+"""
+
+
+def never_installed(inherited: Facts, project_name: str) -> list[str]:
+    """uv does not count inherited packages, and would fetch them again unless told which they are."""
+    replaced = {project_name, *inherited.too_old()}
+    if inherited.layout:
+        replaced.add(inherited.layout.name)
+    for name in inherited.too_old():
+        console.warn(
+            f"{name} {inherited.packages[name]} is too old for the suite, "
+            "so this environment gets a newer one of its own"
+        )
+    return sorted(set(inherited.packages) - replaced)
+
+
+def link_packages(inherited: Facts, site: Path) -> None:
+    """Unlike --system-site-packages, this also works where the image's Python is itself a venv."""
+    lines = [f"import site; site.addsitedir({folder!a})\n" for folder in inherited.package_folders]
+    files.write_whole(site / "zy_nox_stages_inherited.pth", "".join(lines))
+
+
+def copy_programs(inherited: Facts, scripts: Path, python: str) -> None:
+    """The inherited programs, such as torchrun, must see the project too, so they get our Python."""
+    for name, target in inherited.scripts.items():
+        found = re.fullmatch(r"([\w.]+)\s*:\s*([\w.]+)(\s*\[.*)?", target)
+        script = scripts / os.path.basename(name)
+        if found and not script.exists():
+            files.write_whole(script, _SCRIPT.format(python=shlex.quote(python), module=found[1], function=found[2]))
+            script.chmod(0o755)

@@ -1,0 +1,219 @@
+"""Decides whether an environment is still good, says why not, and brings it up to date."""
+
+import os
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from nox_stages import console, files, locks
+from nox_stages.call import Policy
+from nox_stages.install import checks, inputs, interpreters, sources
+from nox_stages.install.facts import Facts, probe
+from nox_stages.install.inputs import Inputs
+from nox_stages.install.sources import Seen
+from nox_stages.places.agent_copy import HOOK
+from nox_stages.places.place import Place
+from nox_stages.plan.plan import Plan
+from nox_stages.project import layout
+
+_STAMP = "nox-stages.json"
+_STARTED = time.time()  # `--reuse-venv=never` asks for one rebuild, not for one a stage
+_HARMLESS_TO_IGNORE = (
+    "PIP_DISABLE_PIP_VERSION_CHECK",
+    "PIP_ROOT_USER_ACTION",
+    "PIP_NO_CACHE_DIR",
+    "PIP_DEFAULT_TIMEOUT",
+)
+
+
+class _Stamp(msgspec.Struct, frozen=True, kw_only=True):
+    """Written last, and removed first: without it, an install is unfinished."""
+
+    root: str
+    created: float
+    inputs: Inputs
+    facts: Facts
+    contents: dict[str, str]
+    packaged: list[str]  # the project's packages and modules in the checkout
+    extensions: list[str]  # what an editable build compiled into the checkout
+    generated: list[str]  # inputs that builds wrote themselves
+    project_built: bool = True  # not during an update, so that a failed one costs only the project's build
+    verified: tuple[str, ...] = ()
+
+
+class Refresh:
+    def __init__(self, place: Place, plan: Plan, policy: Policy, folder: Path, env: dict[str, str]) -> None:
+        self._place, self._plan, self._policy, self._folder, self._env = place, plan, policy, folder, env
+        self._project, self._install = place.project, plan.install
+
+    def run(self, in_use: Path, patience: float) -> Facts:
+        """`in_use` is the lock that running stages share."""
+        stamp = self._up_to_date(in_use, patience)
+        pinned_in = self._install.lock or self._install.tests.origin
+        checks.refuse_old_tools(self._plan.stage, stamp.facts, f"Raise the project's pin on it (see {pinned_in}).")
+        code = self._install.settings.verify
+        if code and code not in stamp.verified:
+            checks.verify(self._place, self._plan, stamp.facts, self._env | self._place.carry(self._plan.variables))
+            self._write(replace(stamp, verified=(*stamp.verified, code)))
+        return stamp.facts
+
+    def _up_to_date(self, in_use: Path, patience: float) -> _Stamp:
+        stamp, name = self._read(), files.shown(self._folder)
+        # A copy of the checkout holds environments that still lead to the original.
+        if stamp and self._policy.trust and stamp.project_built and stamp.root == str(self._project.root):
+            console.say(f"reusing {name} unchecked")
+            return stamp
+        now = self._gather(stamp.packaged, stamp.extensions, stamp.inputs) if stamp else self._gather([], [], None)
+        anew = self._why_anew(stamp, now)
+        edited = self._why_update(stamp, now) if stamp else None
+        if stamp and not anew and not edited:
+            console.say(f"reusing {name}: nothing has changed")
+            # Files that were only touched need not be read again next time.
+            return stamp if now == stamp.inputs else self._write(replace(stamp, inputs=now))
+        with locks.shared(in_use, f"the stages that are using {name}, which is out of date", patience, alone=True):
+            console.say(f"building {name}: {anew}" if anew else f"updating {name}: {edited}")
+            # Two builds at once would share the files that a build leaves in the checkout.
+            limit = self._install.settings.timeout * 4
+            with locks.exclusive(self._project.workshop / "build.lock", "another environment's build", limit):
+                return self._write(self._build(stamp, now, anew=bool(anew)))
+
+    def _read(self) -> _Stamp | None:
+        try:
+            return msgspec.json.decode((self._folder / _STAMP).read_bytes(), type=_Stamp)
+        except (OSError, msgspec.DecodeError):
+            return None
+
+    def _write(self, stamp: _Stamp) -> _Stamp:
+        files.write_whole(self._folder / _STAMP, msgspec.json.encode(stamp))
+        return stamp
+
+    def _gather(self, packaged: list[str], extensions: list[str], before: Inputs | None) -> Inputs:
+        packaged = packaged or self._packaged(None)
+        return inputs.gather(
+            self._project, self._install, self._env, packaged=packaged, extensions=extensions, before=before
+        )
+
+    def _packaged(self, facts: Facts | None) -> list[str]:
+        if not self._install.installs_project:
+            return []
+        paths = layout.in_checkout(self._project, facts.layout if facts else None, self._place.outside)
+        return [Path(os.path.relpath(path, self._project.root)).as_posix() for path in paths]
+
+    def _why_anew(self, stamp: _Stamp | None, now: Inputs) -> str | None:
+        if stamp is None:
+            return "the last install did not finish" if self._folder.exists() else "there is none yet"
+        if self._policy.rebuild and not _STARTED < stamp.created <= time.time():
+            return "--reuse-venv=never"
+        return (
+            inputs.changed(stamp.inputs.needs, now.needs)
+            or inputs.changed(stamp.inputs.dependencies, now.dependencies)
+            or inputs.changed(stamp.contents, self._contents(stamp.facts))
+        )
+
+    def _why_update(self, stamp: _Stamp, now: Inputs) -> str | None:
+        if edited := inputs.changed(stamp.inputs.sources, now.sources):
+            return edited
+        if gone := [path for path in stamp.extensions if not (self._project.root / path).exists()]:
+            return f"{console.some(gone)} went missing"
+        return None if stamp.project_built else "the project's last build did not finish"
+
+    def _contents(self, facts: Facts) -> dict[str, str]:
+        """What could change behind our back: the interpreter, and the lists of installed packages."""
+        place = self._place
+        python = self._folder / place.scripts / f"python{place.exe}"
+        found = {"the suite's start-up hook": files.file_digest(HOOK)}
+        if place.image is None:
+            found["the interpreter"] = str(python.stat().st_mtime_ns) if python.exists() else "gone"
+        if self._install.settings.inherit_packages and not self._install.python:
+            found["the interpreter to inherit from"] = place.own_python()
+        for folder in filter(None, map(place.outside, facts.package_folders)):
+            names = os.listdir(folder) if folder.is_dir() else []
+            installed = "/".join(sorted(name for name in names if name.endswith(("-info", ".pth"))))
+            found[f"what is installed in {files.shown(folder)}"] = files.digest(os.fsencode(installed))
+        return found
+
+    def _build(self, last: _Stamp | None, now: Inputs, *, anew: bool) -> _Stamp:
+        root = self._project.root
+        compiled_before = sources.extensions_in(root, last.packaged if last else self._packaged(None))
+        if last and not anew:
+            self._write(replace(last, project_built=False, verified=()))
+            facts = self._install_into(last.facts)
+        else:
+            (self._folder / _STAMP).unlink(missing_ok=True)
+            facts = self._install_into(None)
+        packaged, extensions = self._packaged(facts), []
+        if self._install.installs_project and self._install.settings.mode == "editable":
+            compiled = sources.extensions_in(root, packaged)
+            extensions = sorted(path for path, written in compiled.items() if written != compiled_before.get(path))
+        after = self._gather(packaged, extensions, now)
+        appeared = (after.sources.keys() - now.sources.keys()) | (after.dependencies.keys() - now.dependencies.keys())
+        generated = appeared.union(last.generated if last else ())
+        return _Stamp(
+            root=str(root),
+            created=last.created if last and not anew else time.time(),
+            inputs=Inputs(
+                now.needs,
+                _as_built(now.dependencies, after.dependencies, generated),
+                _as_built(now.sources, after.sources, generated),
+            ),
+            facts=facts,
+            contents=self._contents(facts),
+            packaged=packaged,
+            extensions=extensions,
+            generated=sorted(generated),
+        )
+
+    def _install_into(self, kept: Facts | None) -> Facts:
+        """Builds the project again in an environment that is `kept`; else makes a new one."""
+        from nox_stages.install.builder import Builder
+
+        place, install = self._place, self._install
+        self._warn()
+        builder = Builder(place, install, self._folder, self._env, self._plan.redactor())
+        if kept:
+            builder.rebuild_project(kept.layout.name if kept.layout else None)
+        else:
+            versions = f", at the versions in {install.lock}" if install.lock else ""
+            console.say(f"test dependencies come from {install.tests.origin}{versions}")
+            builder.create(*self._base())
+        facts = probe(place, builder.python, self._env)
+        if install.settings.mode == "wheel" and facts.layout and facts.layout.editable:
+            builder.rebuild_project(facts.layout.name)  # `-e .` in a requirements file wins the first time
+            facts = probe(place, builder.python, self._env)
+        console.say(f"installed {console.count(len(facts.packages), 'package')} for Python {facts.version}")
+        return facts
+
+    def _warn(self) -> None:
+        install, shell = self._install, self._plan.request.shell
+        if ignored := sorted(name for name in shell if name.startswith("PIP_") and name not in _HARMLESS_TO_IGNORE):
+            console.warn(f"uv ignores {', '.join(ignored)}. If the install needs them, set uv's own (UV_...).")
+        spelt_out = files.table(self._project.pyproject, "project", "optional-dependencies")
+        if install.settings.no_deps and install.tests.extras and not spelt_out:
+            console.warn(
+                f"`no-deps` also leaves out the extra {', '.join(install.tests.extras)}, which only a build can read. "
+                "Name what the tests need in `install.packages`."
+            )
+
+    def _base(self) -> tuple[str, Facts | None]:
+        """The interpreter for a new environment, and what that inherits from it."""
+        place, install = self._place, self._install
+        inherits = install.settings.inherit_packages
+        if install.python:
+            may_download, limit = self._policy.may_download, install.settings.timeout
+            python = interpreters.find(place, install.python, self._env, may_download=may_download, timeout=limit)
+        elif inherits:
+            python = place.own_python()
+        else:
+            return place.default_python(), None
+        facts = probe(place, python, self._env)  # also refuses one that is too old
+        if inherits:
+            console.say(f"inheriting {console.count(len(facts.packages), 'package')} from {facts.executable}")
+        return facts.executable, facts if inherits else None
+
+
+def _as_built(before: dict[str, Seen], after: dict[str, Seen], generated: Collection[str]) -> dict[str, Seen]:
+    """A file that the build writes is no edit. Any other that changed meanwhile may have been missed."""
+    return {path: seen if path in generated else before.get(path, seen) for path, seen in after.items()}

@@ -1,0 +1,74 @@
+"""Reads the requirements that a project spells out: in groups, in extras and in requirements files."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from nox_stages import files
+from nox_stages.project.project import Project, canonical
+
+_NAME_AND_EXTRAS = re.compile(r"\s*([\w.-]*)\s*(?:\[([^\]]*)\])?")
+_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
+
+
+def name_of(requirement: str) -> str:
+    return canonical(_split(requirement)[0])
+
+
+def _split(requirement: str) -> tuple[str, list[str]]:
+    found = _NAME_AND_EXTRAS.match(requirement)
+    assert found  # it matches the empty text too
+    return found[1], (found[2] or "").replace(",", " ").split()
+
+
+def _by_canonical_name(table: dict[str, object]) -> dict[str, list[object]]:
+    return {canonical(name): items for name, items in table.items() if isinstance(items, list)}
+
+
+def in_groups(project: Project, names: Iterable[str]) -> list[str]:
+    """With the groups that they include."""
+    groups = _by_canonical_name(files.table(project.pyproject, "dependency-groups"))
+    waiting, found = list(names), []
+    while waiting:
+        for item in groups.pop(canonical(waiting.pop(0)), ()):
+            found += files.strings(item)
+            waiting += files.strings(files.table(item).get("include-group"))
+    return found
+
+
+def own_extras(project: Project, requirements: Iterable[str]) -> list[str]:
+    """The extras that requirements such as `mylib[gpu]` ask of the project itself."""
+    return [extra for item in requirements if name_of(item) == project.name for extra in _split(item)[1]]
+
+
+def in_extras(project: Project, names: Iterable[str]) -> list[str]:
+    """As far as pyproject.toml spells them out, with the project's other extras that they ask for."""
+    extras = _by_canonical_name(files.table(project.pyproject, "project", "optional-dependencies"))
+    waiting, found = list(names), []
+    while waiting:
+        items = files.strings(extras.pop(canonical(waiting.pop(0)), []))
+        found += [item for item in items if name_of(item) != project.name]
+        waiting += own_extras(project, items)
+    return found
+
+
+def lines_of(path: Path) -> list[str]:
+    """A requirements file's entries, without comments and hashes."""
+    text = files.read_text(path, errors="replace").replace("\\\n", " ")
+    lines = (re.sub(r"(^|\s)(#|--hash\b).*", "", line).strip() for line in text.splitlines())
+    return [line for line in lines if line]
+
+
+def with_included(root: Path, names: Iterable[str], *, constraints: bool = True) -> Iterator[Path]:
+    """These requirements files, and those that they include. What is not a file here is left to uv."""
+    waiting, seen = [root / name for name in names], set()
+    while waiting:
+        path = Path(os.path.normpath(waiting.pop(0)))
+        if path in seen or not os.path.isfile(path):
+            continue
+        seen.add(path)
+        yield path
+        for included in filter(None, map(_INCLUDE.fullmatch, lines_of(path))):
+            if constraints or included[1] in ("-r", "--requirement"):
+                waiting.append(path.parent / included[2].strip("'\""))
