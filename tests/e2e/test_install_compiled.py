@@ -1,0 +1,86 @@
+"""Projects and dependencies that are built from source."""
+
+import tarfile
+
+import machine
+from projects import NOXFILE, PASSING
+
+C_SOURCE = """
+    #include <Python.h>
+    #include "answer.h"
+    static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_fast"};
+    PyMODINIT_FUNC PyInit__fast(void) {
+        PyObject *module = PyModule_Create(&definition);
+        PyModule_AddIntConstant(module, "ANSWER", ANSWER);
+        return module;
+    }
+"""
+PYPROJECT = """
+    [build-system]
+    requires = ["setuptools"]
+    build-backend = "setuptools.build_meta"
+    [project]
+    name = "py-speedy"
+    version = "1"
+    dependencies = ["never-resolved"]
+    [tool.nox-stages.install]
+    build-isolation = false
+    no-deps = true
+    verify = "import speedy.{module}"
+"""
+
+
+def test_a_c_extension_is_built_in_the_environment_and_kept_current(fresh):
+    machine.program("cc")
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": PYPROJECT.format(module="_misspelt"),
+        "setup.py": """
+            import time
+            import pytest  # which an isolated build would lack
+            from setuptools import Extension, setup
+            with open("csrc/generated.h", "w") as file:
+                file.write(f"// {time.time()}")
+            setup(ext_modules=[Extension("speedy._fast", ["csrc/fast.c"])])
+        """,
+        "csrc/fast.c": C_SOURCE,
+        "csrc/answer.h": "#define ANSWER 1\n",
+        "src/speedy/__init__.py": "from speedy._fast import ANSWER\n",
+        "tests/test_a.py": "import speedy\ndef test_answer():\n    assert speedy.ANSWER == 2\n",
+    })  # fmt: skip
+    output = fresh.nox("-s", "unit", ok=False)
+    assert "`install.verify` failed" in output and "No module named 'speedy._misspelt'" in output
+    assert "`install.verify` failed" in fresh.nox("-R", "-s", "install", ok=False)
+    fresh.write({"pyproject.toml": PYPROJECT.format(module="_fast")})
+    assert "nothing has changed" in fresh.nox("-s", "install")
+
+    fresh.write({"csrc/answer.h": "#error not yet\n"})
+    output = fresh.nox("-s", "install", ok=False)
+    assert "csrc/answer.h changed" in output and "not yet" in output and "building the project failed" in output
+    fresh.write({"csrc/answer.h": "#define ANSWER 2\n"})
+    assert "updating .nox/stages/envs/py_default" in fresh.nox("-R", "-s", "unit", "coverage-report")
+    assert list(fresh.report()["files"]) == ["src/speedy/__init__.py"]
+
+    fresh.write({"src/speedy/more.py": ""})
+    assert "nothing has changed" in fresh.nox("-s", "install")
+    [extension] = fresh.root.glob("src/speedy/*.so")
+    extension.unlink()
+    assert f"{extension.name} went missing" in fresh.nox("-s", "install")
+    assert extension.exists()
+
+
+def test_packages_that_are_built_from_source_get_none_of_each_others_files(fresh, tmp_path):
+    (fresh.root / "sdists").mkdir()
+    for name in ("stages_left", "stages_right"):
+        source = tmp_path / f"{name}-1"
+        source.mkdir()
+        (source / f"{name}.py").touch()
+        (source / "setup.py").write_text(f"import setuptools\nsetuptools.setup(name={name!r}, version='1')\n")
+        with tarfile.open(fresh.root / "sdists" / f"{source.name}.tar.gz", "w:gz") as archive:
+            archive.add(source, source.name)
+    settings = '[tool.nox-stages.install]\nfind-links = ["sdists"]\n'
+    fresh.make({"tests/test_a.py": PASSING}, settings, deps=["stages_left", "stages_right"])
+    fresh.nox("-s", "install", UV_CONCURRENT_BUILDS="1")
+    for name, other in (("stages_left", "stages_right"), ("stages_right", "stages_left")):
+        [record] = fresh.root.glob(f".nox/stages/envs/*/lib/*/site-packages/{name}-1.dist-info/RECORD")
+        assert f"{name}.py" in record.read_text() and other not in record.read_text()

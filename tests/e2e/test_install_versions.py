@@ -1,0 +1,105 @@
+"""Locks, pins and dependency sets, on indexes that the tests make."""
+
+import subprocess
+import sys
+
+from projects import NOXFILE, PASSING
+from wheels import index, wheel
+
+PYPROJECT = """
+    [project]
+    name = "calc"
+    version = "1"
+    description = ""
+    dependencies = ["stages_core>=1.1"]
+    optional-dependencies.gpu = ["stages_gpu>=1"]
+    [build-system]
+    requires = ["flit_core"]
+    build-backend = "flit_core.buildapi"
+    [dependency-groups]
+    base = ["stages_bounded>=1"]
+    test = ["stages_free", "calc[gpu]", { include-group = "base" }]
+    [[tool.uv.index]]
+    name = "stable"
+    url = "./stable"
+    [tool.nox-stages]
+    deps = ["default", "latest", "oldest", "nightly", "vendor"]
+    install.packages = ["pytest>=3"]
+    [tool.nox-stages.dep-sets]
+    nightly.index = "nightly builds"
+    vendor = { find-links = ["vendor"], packages = ["stages_added"] }
+"""
+NAMES = ("core", "gpu", "bounded", "free")
+
+
+def installed(project, environment):
+    folders = project.root.glob(f".nox/stages/envs/{environment}/lib/*/site-packages/*.dist-info")
+    return dict(folder.stem.split("-") for folder in folders)
+
+
+def test_each_set_gets_its_versions_and_no_file_is_rewritten(fresh):
+    fresh.make({"pyproject.toml": PYPROJECT, "tests/test_a.py": PASSING})
+    releases = {f"stages_{name}": ["1.0", "1.1", "1.2"] for name in NAMES}
+    index(fresh.root / "stable", **releases)
+    lock = [sys.executable, "-m", "uv", "lock", "--quiet"]
+    subprocess.run(lock, cwd=fresh.root, env=fresh.env, check=True, timeout=200)
+    index(fresh.root / "stable", **{name: [*old, "2.0", "2.1rc1"] for name, old in releases.items()})
+    index(fresh.root / "nightly builds", stages_core=["3.0.dev1"])
+    wheel(fresh.root / "vendor", "stages_added", "7")
+    fresh.commit()
+
+    assert "the group test, at the versions in uv.lock" in fresh.nox("-s", "install", within=400)
+    found = {name: installed(fresh, f"py_{name}") for name in ("default", "latest", "oldest", "nightly", "vendor")}
+    assert {name: [versions[f"stages_{one}"] for one in NAMES] for name, versions in found.items()} == {
+        "default": ["1.2", "1.2", "1.2", "1.2"],
+        "latest": ["2.0", "2.0", "2.0", "2.0"],
+        "oldest": ["1.1", "1.0", "1.0", "2.0"],
+        "nightly": ["3.0.dev1", "2.1rc1", "2.1rc1", "2.1rc1"],
+        "vendor": ["2.0", "2.0", "2.0", "2.0"],
+    }
+    assert [name for name, versions in found.items() if "stages_added" in versions] == ["vendor"]
+    assert found["oldest"]["pytest"] == found["latest"]["pytest"]
+    assert "pytest_xdist" not in found["default"]
+
+    index(fresh.root / "nightly builds", stages_core=["3.0.dev1", "3.0.dev2"])
+    output = fresh.nox("-s", "unit(deps='oldest')", "unit(deps='nightly')")
+    assert "py_oldest: nothing has changed" in output and "what nightly builds offers changed" in output
+    assert installed(fresh, "py_nightly")["stages_core"] == "3.0.dev2"
+    fresh.git("checkout", "--", "nightly builds")
+    assert fresh.git("diff", "--name-only") == ""
+
+
+def test_oldest_leaves_aside_a_pytest_that_the_project_itself_needs(fresh):
+    index(fresh.root / "stable", stages_core=["1.0", "2.0"], stages_free=["1.0", "2.0"])
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": """
+            [project]
+            name = "calc"
+            version = "1"
+            dependencies = ["pytest>=4.6", "stages_core"]
+            optional-dependencies = { test = ["coverage", "calc[more]"], more = ["stages_free"] }
+            [tool.uv]
+            package = false
+            sources.stages_core = { index = "stable" }
+            index = [{ name = "stable", url = "./stable", explicit = true }]
+            [tool.nox-stages]
+            deps = "oldest"
+            workers = 1
+            install.find-links = ["stable/stages-free"]
+        """,
+        "calc.py": "def one():\n    return 1\n",
+        "tests/test_a.py": PASSING,
+    })  # fmt: skip
+    fresh.nox("-s", "unit")
+    versions = installed(fresh, "py_oldest")
+    assert (versions["stages_core"], versions["stages_free"]) == ("1.0", "2.0")
+    assert "pytest_xdist" in versions and "calc" not in versions
+
+
+def test_a_pin_stands_and_one_that_is_too_old_is_refused(fresh):
+    fresh.make({"tests/test_a.py": PASSING}, deps=["pytest==7.4.4", "coverage==7.6.1"])
+    output = fresh.nox("-s", "unit", ok=False)
+    assert "has coverage 7.6.1, and the suite needs 7.10.6 or newer" in output and "the group test" in output
+    fresh.make({}, '[tool.nox-stages]\ncoverage = "off"\n', deps=["pytest==7.4.4", "coverage==7.6.1"])
+    assert "pytest-7.4.4" in fresh.nox("-s", "unit")

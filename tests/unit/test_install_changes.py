@@ -1,0 +1,173 @@
+"""Which changes make an environment stale, and what they are called."""
+
+import subprocess
+import sys
+import sysconfig
+
+import msgspec
+import pytest
+
+from nox_stages.install import inheritance, inputs
+from nox_stages.install.facts import Facts
+from nox_stages.plan.matrix import Cell
+from nox_stages.plan.needs import plan_install
+from nox_stages.project.project import read_project
+from nox_stages_agent import probe
+
+PYPROJECT = """
+[project]
+name = "calc"
+dependencies = ["numpy"]
+[dependency-groups]
+base = ["mock"]
+test = ["pytest", { include-group = "base" }]
+lint = ["ruff"]
+[tool.ruff]
+line-length = 100
+[tool.setuptools]
+zip-safe = true
+[tool.uv.sources]
+linked = { path = "libs/linked", editable = true }
+[tool.nox-stages]
+retries = 1
+[tool.nox-stages.install]
+groups = ["test"]
+requirements = ["requirements/test.txt"]
+timeout = 100
+mode = "editable"
+"""
+FILES = {
+    "pyproject.toml": PYPROJECT,
+    "setup.py": "import calc\nfrom build_tools import flags\n",
+    "setup.cfg": "[flake8]\nselect = E\n[options]\nzip_safe = no\n",
+    "uv.lock": "",
+    "requirements/test.txt": "-c pins.txt\n-f wheels\nlibs/copied[all] ; python_version > '3'\n",
+    "requirements/pins.txt": "six==1  # via a\n",
+    "wheels/a-1-py3-none-any.whl": "",
+    "libs/copied/copied.py": "",
+    "libs/linked/linked.py": "",
+    "src/calc/__init__.py": "",
+    "src/calc/fast.pyx": "",
+    "csrc/kernel.cu": "",
+}
+
+
+def gathered(folder, env=None, extensions=(), deps="default"):
+    project = read_project(folder.root)
+    plan = plan_install(project, Cell("unit", None, deps), existing=False, inherits=False)
+    return inputs.gather(project, plan, env or {}, packaged=["src/calc"], extensions=list(extensions), before=None)
+
+
+def verdict(before, now):
+    anew = inputs.changed(before.needs, now.needs) or inputs.changed(before.dependencies, now.dependencies)
+    update = inputs.changed(before.sources, now.sources)
+    return f"anew: {anew}" if anew else update and f"update: {update}"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "expected"),
+    [
+        ("pyproject.toml", '"numpy"', "", "anew: [project] in pyproject.toml changed"),
+        ("pyproject.toml", '"mock"', "", "anew: the group test changed"),
+        ("pyproject.toml", "zip-safe = true", "", "anew: [tool.setuptools] in pyproject.toml changed"),
+        ("pyproject.toml", '"editable"', '"wheel"', "anew: install.mode changed"),
+        ("pyproject.toml", "retries = 1", "workers = 2", "anew: the test dependencies changed"),
+        ("setup.cfg", "= no", "= yes", "anew: [options] in setup.cfg changed"),
+        ("setup.py", "", "#", "anew: setup.py changed"),
+        ("uv.lock", "", "#", "anew: uv.lock changed"),
+        ("requirements/pins.txt", "1", "2", "anew: requirements/pins.txt changed"),
+        ("wheels/a-2-py3-none-any.whl", "", "", "anew: what wheels offers changed"),
+        ("libs/copied/copied.py", "", "#", "anew: libs/copied/copied.py changed"),
+        ("libs/linked/pyproject.toml", "", "#", "anew: libs/linked/pyproject.toml changed"),
+        ("csrc/kernel.cu", "", "//", "update: csrc/kernel.cu changed"),
+        ("CMakeLists.txt", "", "#", "update: CMakeLists.txt changed"),
+        ("build_tools/flags.py", "", "#", "update: build_tools/flags.py changed"),
+        ("src/second/__init__.py", "", "", "update: src/second/ changed"),
+        ("pyproject.toml", '"ruff"', '"mypy"', None),
+        ("pyproject.toml", "100", "120", None),
+        ("pyproject.toml", "retries = 1", "retries = 2", None),
+        ("setup.cfg", "= E", "= F", None),
+        ("requirements/pins.txt", "via a", "via b", None),
+        ("requirements/docs.in", "", "sphinx", None),
+        ("libs/linked/linked.py", "", "#", None),
+        ("csrc/kernel.cu", "", "", None),
+        ("src/calc/__init__.py", "", "#", None),
+        ("src/calc/fast.c", "", "// by Cython", None),
+        ("docs/Makefile", "", "#", None),
+        ("tests/__init__.py", "", "", None),
+        ("scratch.py", "", "", None),
+    ],
+)
+def test_an_edit(fresh, path, old, new, expected):
+    before = gathered(fresh.write(FILES))
+    text = FILES.get(path, "")
+    assert verdict(before, gathered(fresh.write({path: text.replace(old, new) if old else text + new}))) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "matters"),
+    [
+        ("CFLAGS", True),
+        ("UV_INDEX", True),
+        ("TORCH_CUDA_ARCH_LIST", True),
+        ("MAKEFLAGS", False),
+        ("UV_CACHE_DIR", False),
+        ("UV_INDEX_OURS_PASSWORD", False),
+    ],
+)
+def test_a_variable(fresh, name, matters):
+    found = verdict(gathered(fresh.write(FILES)), gathered(fresh, {name: "value"}))
+    assert found == (f"anew: the variable {name} changed" if matters else None)
+
+
+@pytest.mark.parametrize("path", ["src/calc/__init__.py", "src/calc/table.json", "src/second.py"])
+def test_a_wheel_is_stale_after_any_edit_to_what_it_copies(fresh, path):
+    before = gathered(fresh.write({**FILES, "pyproject.toml": PYPROJECT.replace('"editable"', '"wheel"')}))
+    assert verdict(before, gathered(fresh.write({"tests/test_a.py": "#", "src/calc/built.so": ""}))) is None
+    assert verdict(before, gathered(fresh.write({path: "#"}))) == f"update: {path} changed"
+
+
+def test_a_module_that_was_compiled_is_watched(fresh):
+    extensions = ["src/calc/__init__.cpython-311-x86_64-linux-gnu.so"]
+    before = gathered(fresh.write(FILES), extensions=extensions)
+    now = gathered(fresh.write({"src/calc/__init__.py": "#"}), extensions=extensions)
+    assert verdict(before, now) == "update: src/calc/__init__.py changed"
+
+
+def test_c_files_are_only_data_to_a_backend_that_cannot_compile(fresh):
+    before = gathered(fresh.make({}))
+    assert verdict(before, gathered(fresh.write({"tests/sample.c": ""}))) is None
+
+
+def test_a_file_that_setup_py_reads_its_dependencies_from(fresh):
+    before = gathered(fresh.write({"setup.py": "", "tox.ini": "[testenv]\ndeps = a", "requirements.txt": "numpy"}))
+    assert verdict(before, gathered(fresh.write({"requirements.txt": ""}))) == "anew: requirements.txt changed"
+
+
+def test_sets_that_want_the_newest_versions_last_a_day(fresh):
+    fresh.write(FILES)
+    expire = ["the day" in gathered(fresh, deps=deps).needs for deps in ("default", "latest", "oldest", "nightly")]
+    assert expire == [False, True, False, True]
+
+
+def test_the_probe_passes_over_the_remains_of_packages(fresh):
+    fresh.write({
+        "empty-1.dist-info/INSTALLER": "",
+        "calc-1.dist-info/METADATA": "Name: Calc\nVersion: 1\n",
+        "calc-1.dist-info/direct_url.json": "{",
+        "calc-1.dist-info/RECORD": "gone.pth,,\ncalc.py,,\n",
+        "calc.py": "raise SystemExit",
+    })  # fmt: skip
+    command = [sys.executable, probe.__file__, "/nowhere", "calc"]
+    answer = subprocess.check_output(command, env={"PYTHONPATH": str(fresh.root)}, timeout=120)
+    facts = msgspec.json.decode(answer, type=Facts)
+    assert (facts.packages["calc"], facts.layout.modules, facts.layout.editable) == ("1", ["calc.py"], False)
+    assert facts.site == sysconfig.get_path("purelib")
+
+
+def test_an_inherited_program_runs_under_a_python_at_any_path(tmp_path):
+    python = tmp_path / 'it\'s $HOME "here"'
+    python.symlink_to(sys.executable)
+    facts = Facts("", "", "", "", [], {}, [], {"tool": "json.tool:main"}, None)
+    inheritance.copy_programs(facts, tmp_path, str(python))
+    assert subprocess.check_output([tmp_path / "tool", "--compact"], input=b"[1, 2]", timeout=120) == b"[1,2]\n"
