@@ -21,7 +21,10 @@ def _differences(then: Inputs, now: Inputs) -> list[str]:
     """What the environment turned out not to match."""
     if not (then.packages and now.packages):
         return []
-    before, after = ({"Python": inputs.python_version, **inputs.packages} for inputs in (then, now))
+    before, after = (
+        {"Python": inputs.python_version, "world size": str(inputs.world_size), **inputs.packages}
+        for inputs in (then, now)
+    )
     return [
         f"{name} {after.get(name, 'absent')} (was {before.get(name, 'absent')})"
         for name in sorted({*before, *after})

@@ -1,12 +1,13 @@
 """What is said before and after a run."""
 
+import re
 from pathlib import Path
 
 from nox_stages import console, files
 from nox_stages.flaky.known_failures import remark_on
 from nox_stages.plan.plan import Plan
 from nox_stages.run import record
-from nox_stages.run.record import RED, Run
+from nox_stages.run.record import RED, Run, TestResult
 from nox_stages_agent.job import BAD
 
 _MOST_LISTED = 30
@@ -24,7 +25,8 @@ def start(plan: Plan) -> None:
         console.say(f"random order with seed {plan.request.seed}; repeat it with `-- --stage-seed {plan.request.seed}`")
 
 
-def end(run: Run, folder: Path) -> None:
+def end(run: Run, folder: Path, *, own_tests: bool = True) -> None:
+    """Tests that are not the project's own have no place in its repository to annotate."""
     notable = [test for test in run.tests if test.outcome in (*BAD, "flaky")]
     for test in notable[:_MOST_LISTED]:
         message = test.message.partition("\n")[0][:200]
@@ -43,14 +45,25 @@ def end(run: Run, folder: Path) -> None:
             "good" if run.status == "passed" else "bad",
         )
     if console.on_github() and run.status == "failed":
-        _annotate(run)
+        _annotate(run, own_tests)
 
 
-def _annotate(run: Run) -> None:
+def _place_of(test: TestResult) -> tuple[Path, int]:
+    """Where it last failed. Of a crash or a timeout there is only a stack, whose innermost call comes first."""
+    own_file = test.id.partition("::")[0]
+    in_stack = re.compile(rf'File "(?:.*/)?{re.escape(own_file)}", line ([0-9]+)')
+    for attempt in reversed(test.attempts):
+        if attempt.file and attempt.line:
+            return Path(attempt.file), attempt.line
+        if frame := in_stack.search(attempt.text.replace("\\", "/")):
+            return Path(own_file), int(frame[1])
+    return Path(own_file), 0
+
+
+def _annotate(run: Run, own_tests: bool) -> None:
     failed = [test for test in run.tests if test.outcome in BAD or (test.outcome == "flaky" and run.fail_on_flaky)]
     for test in failed[:MOST_ANNOTATIONS]:
-        places = [(one.file, one.line) for one in test.attempts if one.file and one.outcome in (*BAD, "flaky")]
-        file, line = places[-1] if places else (test.id.partition("::")[0], 0)
-        console.annotate(test.message or test.outcome, title=f"{test.outcome}: {test.id}", file=Path(file), line=line)
+        file, line = _place_of(test) if own_tests else (None, 0)
+        console.annotate(test.message or test.outcome, title=f"{test.outcome}: {test.id}", file=file, line=line)
     if run.problems or not failed:
         console.annotate(run.reason, title=f"{run.id} failed")

@@ -1,0 +1,137 @@
+# Written by `nox -s ci-generate` from [tool.nox-stages] in pyproject.toml. Change those, not this file.
+name: stages
+'on':
+  pull_request:
+    types:
+      - opened
+      - synchronize
+      - reopened
+  push:
+    branches:
+      - main
+  workflow_dispatch: {}
+permissions:
+  contents: read
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref == 'refs/heads/main' && github.run_id || github.ref }}
+  cancel-in-progress: ${{ github.ref != 'refs/heads/main' }}
+defaults:
+  run:
+    shell: bash
+env:
+  NOX_SCRIPT_MODE: none
+jobs:
+  unit:
+    name: unit
+    runs-on: ubuntu-latest
+    timeout-minutes: 315
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: true
+          cache-suffix: unit
+      - name: Run unit
+        run: uvx --with-editable . nox -s unit
+      - if: ${{ always() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-unit-attempt-${{ github.run_attempt }}
+          path: stage-results/runs
+          if-no-files-found: error
+  e2e:
+    name: e2e
+    runs-on: ubuntu-latest
+    timeout-minutes: 315
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: true
+          cache-suffix: e2e
+      - name: Run e2e
+        run: uvx --with-editable . nox -s e2e
+      - if: ${{ always() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-e2e-attempt-${{ github.run_attempt }}
+          path: stage-results/runs
+          if-no-files-found: error
+  distributed:
+    name: distributed
+    runs-on: ubuntu-latest
+    timeout-minutes: 315
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: true
+          cache-suffix: distributed
+      - name: Run distributed
+        run: uvx --with-editable . nox -s distributed
+      - if: ${{ always() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-distributed-attempt-${{ github.run_attempt }}
+          path: stage-results/runs
+          if-no-files-found: error
+  lint:
+    name: lint
+    runs-on: ubuntu-latest
+    timeout-minutes: 315
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: true
+          cache-suffix: lint
+      - name: Run lint
+        run: uvx --with-editable . nox -s lint
+      - if: ${{ always() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-lint-attempt-${{ github.run_attempt }}
+          path: stage-results/runs
+          if-no-files-found: error
+  gate:
+    name: ci-gate
+    if: ${{ always() }}
+    needs:
+      - unit
+      - e2e
+      - distributed
+      - lint
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: true
+          cache-suffix: gate
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: run-*
+          path: stage-results/artifacts
+      - name: Give the verdict
+        run: uvx --with-editable . nox -s ci-gate
+        env:
+          NOX_STAGES_NEEDS: ${{ toJSON(needs) }}
+      - name: Check that this workflow is up to date
+        if: ${{ !cancelled() }}
+        run: uvx --with-editable . nox -s ci-generate -- --check
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: report-attempt-${{ github.run_attempt }}
+          path: stage-results/report

@@ -1,0 +1,39 @@
+"""Calls a session's work in this process, on records that a test makes up."""
+
+import os
+
+import pytest
+
+from nox_stages import options
+from nox_stages.call import Call, Policy
+from nox_stages.project.project import read_project
+from nox_stages.run.record import FORMAT, Inputs, Run, TestResult
+
+
+@pytest.fixture
+def here(fresh, monkeypatch):
+    """An empty project that is the current folder, away from GitHub."""
+    monkeypatch.chdir(fresh.root)
+    for name in [name for name in os.environ if name.startswith(("GITHUB_", "NOX_STAGES_NEEDS"))]:
+        monkeypatch.delenv(name)
+    return fresh
+
+
+def call(project, *words):
+    return Call(read_project(project.root), options.parse(list(words)), Policy(), project.root)
+
+
+def record(stage="unit", outcomes=None, inputs=None, **fields):
+    """A finished run that measured no coverage."""
+    outcomes = {"tests/test_it.py::test_one": "passed"} if outcomes is None else outcomes
+    tests = tuple(TestResult(id=test, outcome=outcome, duration=0) for test, outcome in outcomes.items())
+    usual = {"status": "passed", "reason": "", "id": f"{stage}_py3", "finished": True, "measures": False}
+    return Run(
+        format=FORMAT,
+        stage=stage,
+        session=stage,
+        started="2026-01-01T00:00:00+00:00",
+        tests=tests,
+        inputs=Inputs(**{"system": "linux"} | (inputs or {})),
+        **usual | fields,
+    )

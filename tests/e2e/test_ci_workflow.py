@@ -1,0 +1,85 @@
+"""A generated workflow, run job by job."""
+
+import json
+import shutil
+
+import workflows
+from projects import NOXFILE, REPOSITORY, Project
+
+FILES = {
+    # Nox would fetch this by itself if the workflow did not switch its script mode off.
+    "noxfile.py": '# /// script\n# dependencies = ["nox", "nox-stages @ file:///nowhere"]\n# ///\n' + NOXFILE,
+    "tests/test_unit.py": """
+        import calc, pytest
+
+        def test_one():
+            assert calc.one() == 1
+
+        def test_two():
+            assert calc.two() == 2
+
+        @pytest.mark.skip
+        def test_skipped():
+            calc.five()
+    """,
+    "tests/distributed/test_ranks.py": """\
+        import os, calc
+
+        def test_ranks():
+            assert [calc.three, calc.four][int(os.environ["RANK"])]()
+            assert "BROKEN_RUNNER" not in os.environ, "100% broken"
+    """,
+}
+SETTINGS = f"""
+    [tool.nox-stages]
+    ci.requirement = "{REPOSITORY}"
+    pass-env = ["BROKEN_RUNNER"]
+    report.fail-under = 50
+    stages.unit.ci.shards = 2
+    stages.distributed = {{ launcher = "local", ci.runners = [["self-hosted", "it's a gpu"]] }}
+"""
+
+
+def outcomes(project):
+    runs = [json.loads(path.read_text()) for path in project.root.glob("stage-results/runs/*/run.json")]
+    return sorted((run["stage"], test["id"], test["outcome"]) for run in runs for test in run["tests"])
+
+
+def test_jobs_in_separate_clones_give_what_one_local_nox_gives(make, tmp_path):
+    local = make(FILES, SETTINGS)
+    local.env["NOX_SCRIPT_MODE"] = "none"
+    local.nox("-s", "ci-generate")
+    local.commit()
+    local.nox()
+    runner = workflows.Runner(local, tmp_path)
+    *shards, ranks = runner.workflow["jobs"]["gate"]["needs"]
+    assert [runner.run(job) for job in shards] == ["success", "success"], runner.outputs
+    assert runner.run(ranks, BROKEN_RUNNER="1") == "failure"
+
+    lines = runner.outputs[ranks].splitlines()
+    assert [line[:9] for line in lines if line.startswith(("::group", "::endgroup"))] == ["::group::", "::endgrou"] * 2
+    [annotation] = [line for line in lines if line.startswith("::error")]
+    assert annotation.startswith("::error file=tests/distributed/test_ranks.py,line=5,title=failed%3A tests/")
+    assert "100%25 broken" in annotation
+
+    assert runner.run("gate") == "failure"
+    assert "::error title=ci-gate::distributed on self-hosted+it's a gpu" in runner.outputs["gate"]
+    assert "stages.yml is up to date" in runner.outputs["gate"]
+
+    runner.attempt = 2
+    assert runner.run(ranks) == "success", runner.outputs[ranks]
+    assert runner.run("gate") == "success", runner.outputs["gate"]
+    gate = runner.clones["gate"]
+    assert outcomes(gate) == outcomes(local) and len(outcomes(local)) == 4
+    assert gate.covered() == {"one", "two", "three", "four"}
+    for name in ("coverage.json", "stages/unit.json", "stages/distributed.json"):
+        assert gate.report(name)["files"] == local.report(name)["files"]
+    summary = (gate.root.parent / "summary.md").read_text(encoding="utf-8")
+    assert summary == (runner.artifacts / "report-attempt-2/summary.md").read_text(encoding="utf-8")
+    assert "The gate passes" in summary
+
+
+def test_this_repositorys_workflow_is_up_to_date_and_sound(tmp_path):
+    Project(REPOSITORY).nox("-s", "ci-generate", "--", "--check")
+    shutil.copytree(REPOSITORY / ".github", tmp_path / ".github")
+    workflows.lint(tmp_path)

@@ -1,0 +1,57 @@
+import pytest
+from msgspec.structs import replace
+
+from calls import here, record  # noqa: F401
+from nox_stages.run import announce
+from nox_stages.run import record as records
+
+TEST = "tests/test_it.py::test_one"
+STACK = """Thread 0x01 (most recent call first):
+  File "/env/lib/other_tests/test_it.py", line 70 in wait
+  File "/mounted/elsewhere/tests/test_it.py", line 8 in helper
+  File "/mounted/elsewhere/tests/test_it.py", line 3 in test_one
+"""
+
+
+@pytest.fixture
+def annotations(here, monkeypatch, capfd):  # noqa: F811
+    here.write({"tests/test_it.py": "", "tests/conftest.py": ""})
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_WORKSPACE", str(here.root.parent))
+
+    def annotations(run, **keywords):
+        announce.end(run, here.root, **keywords)
+        return [line for line in capfd.readouterr().out.splitlines() if line.startswith("::")]
+
+    return annotations
+
+
+def failed(outcome="failed", **attempt):
+    attempts = (records.Attempt(launch=1, outcome=outcome, duration=0, **attempt),)
+    test = records.TestResult(id=TEST, outcome=outcome, duration=0, message="a\n::error::b", attempts=attempts)
+    return replace(record(status="failed"), tests=(test,))
+
+
+@pytest.mark.parametrize(
+    ("run", "place"),
+    [
+        (failed(file="tests/conftest.py", line=4), "conftest.py,line=4"),
+        (failed("timeout", text=STACK), "test_it.py,line=8"),
+        (failed("crashed"), "test_it.py,line=1"),
+    ],
+)
+def test_a_failure_is_placed_in_the_repository(annotations, run, place):
+    [line] = annotations(run)
+    assert line.startswith(f"::error file=project/tests/{place},title=") and line.endswith("::a%0A::error::b")
+
+
+def test_another_repositorys_test_is_not_placed_in_this_one(annotations):
+    [line] = annotations(failed(file="tests/test_it.py", line=4), own_tests=False)
+    assert line.startswith("::error title=")
+
+
+def test_a_failure_with_no_test_to_blame_is_annotated_too(annotations, monkeypatch):
+    run = record(outcomes={}, status="failed", reason="the install failed")
+    assert annotations(run) == ["::error title=unit_py3 failed::the install failed"]
+    monkeypatch.delenv("GITHUB_ACTIONS")
+    assert annotations(run) == []

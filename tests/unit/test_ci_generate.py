@@ -1,0 +1,222 @@
+import re
+import shlex
+
+import pytest
+
+import workflows
+from calls import call, here  # noqa: F401
+from nox_stages.ci.generate import generate
+from nox_stages.errors import StageError
+from projects import NOXFILE, PASSING
+
+TESTS = {"tests/test_it.py": PASSING}
+ALL_TESTS = TESTS | {"tests/e2e/test_e2e.py": PASSING, "tests/distributed/test_ranks.py": PASSING}
+URL = "nox-stages @ git+https://git.example/nox-stages@v1"
+
+
+@pytest.fixture
+def workflow(here):  # noqa: F811
+    def workflow(settings="", files=TESTS, pinned=workflows.PINNED):
+        generate(call(here.make(files, f"[tool.nox-stages]\n{pinned}{settings}")))
+        return workflows.read(here.root)
+
+    workflow.project = here
+    return workflow
+
+
+def commands(job):
+    return [step["run"] for step in job["steps"] if "run" in step]
+
+
+def nox_words(job):
+    [words] = map(shlex.split, commands(job))
+    return words[words.index("nox") + 1 :]
+
+
+def inputs_of(job, action):
+    [step] = [step for step in job["steps"] if step.get("uses", "").startswith(action)]
+    return step["with"]
+
+
+def with_script(*dependencies):
+    return TESTS | {"noxfile.py": f"# /// script\n# dependencies = {list(dependencies)}\n# ///\n{NOXFILE}"}
+
+
+def test_every_key_at_once_gives_a_sound_workflow(workflow):
+    data = workflow(
+        """
+        python = ["3.11", "3.12"]
+        ci.branch = "trunk"
+        ci.schedules = { nightly = "0 2 * * *", weekly = "0 3 * * 6" }
+        ci.gate-runner = ["self-hosted", "small"]
+        [tool.nox-stages.stages.unit]
+        deps = ["default", "oldest"]
+        ci = { shards = 2, cache = ["~/.cache/a", "data"], system-packages = ["graphviz"], secrets = ["HF_TOKEN"] }
+        [tool.nox-stages.stages.e2e]
+        container = { image = "registry.example/a:1", options = ["--env=A=b c"] }
+        ci.in-container = true
+        ci.container-options = ["--gpus=all"]
+        ci.checkout = { submodules = "recursive", depth = 0, lfs = true }
+        ci.before = [{ run = "echo one\\necho two" }]
+        ci.after = [{ run = "nox -s coverage-report" }]
+        [tool.nox-stages.stages.distributed]
+        world-size = [2, 4]
+        ci = { runners = ["pool-a", ["self-hosted", "gpu"]], on = ["pull-request", "weekly"], skip-label = "don't" }
+        """,
+        ALL_TESTS,
+    )
+    workflows.lint(workflow.project.root)
+    jobs = data["jobs"]
+    assert jobs["gate"]["needs"] == list(jobs)[:-1] and len(jobs) == 8 + 2 + 8 + 1
+    assert data["permissions"] == {"contents": "read"}
+    assert data["on"]["schedule"] == [{"cron": "0 2 * * *"}, {"cron": "0 3 * * 6"}]
+    assert "labeled" in data["on"]["pull_request"]["types"]
+    assert data["concurrency"]["cancel-in-progress"] == "${{ github.ref != 'refs/heads/trunk' }}"
+    assert all(job["timeout-minutes"] for job in jobs.values())
+    names = [inputs_of(job, "actions/upload-artifact")["name"] for job in jobs.values()]
+    assert len(set(names)) == len(jobs) and all("github.run_attempt" in name for name in names)
+    assert not [command for job in jobs.values() for command in commands(job) if "${{" in command]
+    for step in (step for job in jobs.values() for step in job["steps"] if "uses" in step):
+        assert re.fullmatch(r"[\w/-]+@[0-9a-f]{40}", step["uses"])
+
+    unit, e2e, ranks = jobs["unit-3-11-oldest-2-2"], jobs["e2e-3-12"], jobs["distributed-3-11-w4-on-self-hosted-gpu"]
+    uvx = f"uvx --with '{URL}' nox"
+    assert commands(unit) == [
+        f"{uvx} -s ci-prepare -- unit",
+        f"""{uvx} -s "unit(python='3.11', deps='oldest')" -- --stage-shard 2/2""",
+    ]
+    assert [step["env"] for step in unit["steps"] if "env" in step] == [{"HF_TOKEN": "${{ secrets.HF_TOKEN }}"}]
+    assert e2e["container"] == {"image": "registry.example/a:1", "options": '"--env=A=b c" --gpus=all'}
+    assert commands(e2e) == [
+        "echo one\necho two",
+        f"""{uvx} -s "e2e(python='3.12')" -- --stage-host""",
+        f"{uvx} -s coverage-report",
+    ]
+    assert ranks["runs-on"] == ["self-hosted", "gpu"]
+    assert ranks["if"] == (
+        "${{ (github.event_name == 'pull_request' || github.event.schedule == '0 3 * * 6')"
+        " && !contains(github.event.pull_request.labels.*.name, 'don''t') }}"
+    )
+    # It must find the source that e2e measured in a submodule.
+    checkout = inputs_of(jobs["gate"], "actions/checkout")
+    assert checkout == {"persist-credentials": False, "submodules": "recursive", "fetch-depth": 0}
+
+
+def test_odd_runner_names_stay_text_and_get_jobs_of_their_own(workflow):
+    labels = ["a b", "a-b", "A_B", "$(x); 'y'", "1e3", "on", "-x"]
+    *jobs, _ = workflow(f"ci.runners = {labels}")["jobs"].values()
+    assert [job["runs-on"] for job in jobs] == labels
+    assert [nox_words(job) for job in jobs] == [["-s", "unit", "--", "--stage-label", label] for label in labels]
+    assert "runs-on: '1e3'" in workflow.project.read(workflows.WORKFLOW)
+
+
+def test_a_stage_called_gate_keeps_its_job(workflow):
+    jobs = workflow('stages.gate.command = ["true"]')["jobs"]
+    assert [job["name"] for job in jobs.values()] == ["unit", "gate", "ci-gate"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "runners"),
+    [
+        ("", ["ubuntu-latest"]),
+        ('platforms = ["windows"]', ["windows-latest"]),
+        (
+            'platforms = ["linux"]\nci.runners = ["ubuntu-24.04", "macos-15", ["Windows"], "gpu"]',
+            ["ubuntu-24.04", "gpu"],
+        ),
+        ("ci.on = []", []),
+    ],
+)
+def test_platforms_choose_the_runners(workflow, settings, runners):
+    assert [job["runs-on"] for job in workflow(settings)["jobs"].values()][:-1] == runners
+
+
+def test_tests_from_another_repository_get_only_their_own_secrets(workflow):
+    source = f'source = {{ git = "https://git.example/a", rev = "{"a" * 40}" }}'
+    jobs = workflow(f'ci.secrets = ["WIDE"]\n[tool.nox-stages.stages.theirs]\n{source}')["jobs"]
+    assert "WIDE" in str(jobs["unit"]) and "WIDE" not in str(jobs["theirs"]) + str(jobs["gate"])
+
+
+@pytest.mark.parametrize(
+    ("requirement", "words"),
+    [
+        (".", "--with-editable ."),
+        ("vendor/nox_stages-1-py3-none-any.whl", "--with ./vendor/nox_stages-1-py3-none-any.whl"),
+        ("/only/on/runners.whl", "--with /only/on/runners.whl"),
+        ("git+ssh://git@git.example/a@v1", "--with git+ssh://git@git.example/a@v1"),
+    ],
+)
+def test_the_runner_installs_what_the_settings_pin(workflow, requirement, words):
+    files = with_script(URL) | {"vendor/nox_stages-1-py3-none-any.whl": ""}
+    jobs = workflow(files=files, pinned=f'ci.requirement = "{requirement}"')["jobs"]
+    assert commands(jobs["unit"]) == [f"uvx {words} nox -s unit"]
+
+
+def test_the_runner_installs_what_the_script_metadata_pins(workflow):
+    jobs = workflow(files=with_script("nox", URL, "tomli>=2,<3"), pinned="")["jobs"]
+    assert commands(jobs["unit"]) == [f"uvx --with '{URL}' --with 'tomli>=2,<3' nox -s unit"]
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "message"),
+    [
+        (TESTS, "", "which nox-stages to install"),
+        (with_script("nox-stages") | {"nox-stages/README": ""}, "", "PyPI is not ours"),
+        (TESTS, 'ci.requirement = "nox_stages==0.1"', "PyPI is not ours"),
+        (TESTS, 'ci.requirement = "other @ https://git.example/a.whl"', "where nox-stages comes from"),
+        (TESTS, 'ci.requirement = "./gone"', "does not exist"),
+        (TESTS, 'ci.requirement = "git+https://token@git.example/a@v1"', "holds a login"),
+        (with_script(URL, "a @ git+ssh://me:secret@git.example/a"), "", "holds a login"),
+        (with_script(URL, "a @ https://git.example/${{github.head_ref}}"), "", "no requirement"),
+        (with_script(URL), 'platforms = ["macos"]\nci.runners = ["ubuntu-latest"]', "none of the `ci.runners`"),
+        (with_script(URL), 'ci.directory = "elsewhere"', "not in elsewhere"),
+        (
+            with_script(URL),
+            'ci.in-container = true\ncontainer = { image = "a:1", options = ["--network=host"] }',
+            "GitHub does not start a job's container with --network=host",
+        ),
+    ],
+)
+def test_refusals_write_nothing(workflow, files, settings, message):
+    with pytest.raises(StageError, match=message):
+        workflow(settings, files, pinned="")
+    assert not (workflow.project.root / ".github").exists()
+
+
+def test_check_shows_a_diff_and_changes_nothing(workflow, capfd):
+    workflow()
+    project, path = workflow.project, workflow.project.root / workflows.WORKFLOW
+    path.write_bytes(written := path.read_bytes().replace(b"\n", b"\r\n"))
+    generate(call(project, "--check", "-k", "chunk", "--cache-clear"))
+    project.write({"tests/e2e/test_new.py": PASSING})
+    with pytest.raises(StageError, match="out of date"):
+        generate(call(project, "--check"))
+    assert "\n+  e2e:\n" in capfd.readouterr().out
+    for typo in ("--chekc", "check", "-check", "--check=yes"):
+        with pytest.raises(StageError, match="Did you mean --check"):
+            generate(call(project, typo))
+    assert path.read_bytes() == written
+    path.unlink()
+    with pytest.raises(StageError, match="is missing"):
+        generate(call(project, "--check"))
+
+
+def test_files_that_the_project_wrote_are_kept(workflow):
+    own = {workflows.WORKFLOW: "name: mine\n", ".github/actionlint.yaml": "paths: {}\n"}
+    workflow('ci.runners = ["gpu"]', TESTS | own)
+    assert workflow.project.read(f"{workflows.WORKFLOW}.1.bak") == "name: mine\n"
+    assert workflow.project.read(".github/actionlint.yaml") == "paths: {}\n"
+
+
+def test_a_project_in_a_folder_of_its_repository(workflow, capfd):
+    project = workflow.project
+    top = type(project)(project.root.parent).write({"README": ""})
+    top.commit()
+    generate(call(project.make(TESTS, f'[tool.nox-stages]\n{workflows.PINNED}ci.branch = "trunk"')))
+    warnings = capfd.readouterr().err
+    assert 'set ci.directory = "project"' in warnings and "no branch trunk" in warnings
+    generate(call(project.make(TESTS, f'[tool.nox-stages]\n{workflows.PINNED}ci.directory = "project/"')))
+    assert "no branch" not in capfd.readouterr().err
+    unit = workflows.read(top.root)["jobs"]["unit"]
+    assert [step["working-directory"] for step in unit["steps"] if "run" in step] == ["project"]
+    assert inputs_of(unit, "actions/upload-artifact")["path"] == "project/stage-results/runs"
