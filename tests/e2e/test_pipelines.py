@@ -1,0 +1,125 @@
+"""The stand-ins in examples/pipelines. GPU tools are played back, and the test image or the host is the vendor's."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+import gpu_playback
+import machine
+import workflows
+from projects import REPOSITORY, Project
+
+EXAMPLES = REPOSITORY / "examples/pipelines"
+JOBS = {"primus": 2, "thunder": 16, "xpu-ops": 5, "transformer-engine": 3, "tensorrt-llm": 4}
+
+
+def with_gpus(project, program, **description):
+    tools = project.root.parent / "gpu-tools"
+    gpu_playback.write_tool(tools, program, **description)
+    project.env["PATH"] = f"{tools}{os.pathsep}{project.env['PATH']}"
+
+
+def outcomes_by_run(project):
+    runs = [json.loads(path.read_text()) for path in project.root.glob("stage-results/runs/*/run.json")]
+    return {
+        re.sub(r"_py[^_]+", "", run["id"]): {test["id"].rpartition("::")[2]: test["outcome"] for test in run["tests"]}
+        for run in runs
+    }
+
+
+def test_every_example_is_tested_here():
+    assert {path.name for path in EXAMPLES.iterdir() if path.is_dir()} == set(JOBS)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_settings_are_short_and_give_a_sound_workflow(fresh, name):
+    fresh.copy_of(EXAMPLES / name).nox("-s", "ci-generate")
+    assert len(fresh.read("pyproject.toml").splitlines()) <= 60
+    assert len(workflows.read(fresh.root)["jobs"]["gate"]["needs"]) == JOBS[name]
+    workflows.lint(fresh.root)
+
+
+@pytest.fixture
+def long_lived_container(fresh):
+    name, image = f"pretrain-ci-{os.urandom(4).hex()}", machine.image()
+    options = [f"--name={name}", f"--volume={fresh.root}:/workspace", "--network=host"]
+    if certificates := os.environ.get("SSL_CERT_FILE"):  # for a machine that reaches its packages through a mirror
+        options += [f"--volume={certificates}:/ca.pem:ro", "--env=SSL_CERT_FILE=/ca.pem"]
+    start = ["podman", "run", "--detach", *options, image, "sleep", "900"]
+    subprocess.run(start, check=True, capture_output=True, timeout=120)
+    yield name
+    subprocess.run(["podman", "rm", "--force", "--time=0", name], check=True, capture_output=True, timeout=120)
+
+
+def test_primus_keeps_both_columns_across_a_container(fresh, long_lived_container):
+    fresh.copy_of(EXAMPLES / "primus")
+    ours = f'container = {{ name = "{long_lived_container}", engine = "podman" }}'
+    fresh.write({"pyproject.toml": fresh.read("pyproject.toml").replace('container.name = "pretrain-ci"', ours)})
+    with_gpus(fresh, "amd-smi", gpus=8, links=[range(8)])
+    fresh.nox()
+    assert fresh.outcomes("e2e") == {"test_eight_ranks_find_the_mean": "passed"}
+    assert fresh.report("stages/unit.json")["meta"]["branch_coverage"]
+    assert not fresh.report()["meta"]["branch_coverage"]
+    assert fresh.report("stages/unit.json")["files"]["src/pretrain/trainer/__main__.py"]["executed_lines"] == []
+    assert fresh.report()["totals"]["percent_covered"] == 100
+
+
+def test_thunder_runs_everything_on_one_python_and_two_files_on_the_other(fresh):
+    fresh.copy_of(EXAMPLES / "thunder")
+    folders = [os.path.dirname(machine.python(version)) for version in ("3.12", "3.10")]
+    fresh.env["PATH"] = os.pathsep.join([fresh.env["PATH"], *folders])
+    sessions = ["unit(deps='latest')", "older-python(deps='latest')", "distributed", "coverage-report"]
+    output = fresh.nox("-s", *sessions, "--", "--stage-label", "ubuntu-latest", "--maxprocesses=2", GITHUB_RUN_ID="77")
+    assert "random order with seed 77" in output and "slowest 20 durations" in output
+    assert [len(fresh.outcomes(stage)) for stage in ("unit", "older-python", "distributed")] == [4, 3, 1]
+    assert fresh.run("older-python")["inputs"]["python_version"].startswith("3.10.")
+    assert (fresh.root / "stage-results/report/coverage.xml").exists()
+    assert "the gate fails for 13 reasons" in fresh.nox("-s", "ci-gate", ok=False)
+
+
+def test_xpu_ops_runs_on_both_kinds_of_runner_and_adds_the_weekly_suite(fresh, tmp_path):
+    fresh.copy_of(EXAMPLES / "xpu-ops")
+    framework = Project(tmp_path / "framework").copy_of(EXAMPLES / "xpu-ops/framework")
+    source = f'source = {{ git = "{framework.root}", rev = "{framework.commit()}" }}'
+    fresh.write({"pyproject.toml": re.sub(r"(?m)^source = .*", source, fresh.read("pyproject.toml"))})
+    fresh.env["HF_TOKEN"] = "not-for-upstream"
+    with_gpus(fresh, "xpu-smi", gpus=8)
+    assert "link" in fresh.nox("-s", "distributed", "--", "--stage-label", "linked-cards", ok=False)
+    fresh.nox("-s", "unit", "distributed-pcie", "--", "--stage-label", "pcie-cards")
+    with_gpus(fresh, "xpu-smi", gpus=8, links=[(4, 5, 6, 7)])
+    fresh.nox("-s", "unit", "distributed", "upstream", "--", "--stage-label", "linked-cards")
+    runs = outcomes_by_run(fresh)
+    assert runs["unit_on-linked-cards"]["test_large_values"] == "known-failure"
+    assert runs["unit_on-linked-cards"]["test_relu_keeps_nan"] == "passed"
+    assert runs["unit_on-pcie-cards"]["test_relu_keeps_nan"] == "skipped"
+    assert fresh.run("distributed")["inputs"]["world_size"] == 4
+    (tmp_path / "event.json").write_text('{"schedule": "0 17 * * 5"}')
+    output = fresh.nox("-s", "ci-gate", GITHUB_EVENT_NAME="schedule", GITHUB_EVENT_PATH=str(tmp_path / "event.json"))
+    assert "switched off" not in output and "do not count" not in output
+
+
+def test_transformer_engine_needs_its_gpus_and_runs_a_file_twice(fresh):
+    fresh.copy_of(EXAMPLES / "transformer-engine")
+    as_in_ci = ["--", "--stage-host", "--stage-label", "self-hosted+nvidia-gpu"]
+    with_gpus(fresh, "nvidia-smi", gpus=0)
+    assert "unit: not ready" in fresh.nox("-s", "doctor", *as_in_ci, ok=False)
+    with_gpus(fresh, "nvidia-smi", gpus=2)
+    fresh.nox("-s", "doctor", "unit", "truncating", "distributed", "ci-gate", *as_in_ci)
+    assert fresh.outcomes("unit") == fresh.outcomes("truncating") == {"test_the_error_is_under_one_step": "passed"}
+    assert fresh.report("stages/unit.json")["totals"]["percent_covered"] < 100
+    assert fresh.report()["totals"]["percent_covered"] == 100
+
+
+def test_tensorrt_llm_waives_by_gpu_and_measures_the_flaky_test(fresh):
+    fresh.copy_of(EXAMPLES / "tensorrt-llm")
+    for label in ("a100", "h100"):
+        with_gpus(fresh, "nvidia-smi", gpus=1, names={0: f"NVIDIA {label.upper()} 80GB"})
+        fresh.nox("-s", "unit", "--", "--stage-label", label)
+    runs = outcomes_by_run(fresh)
+    assert [runs[f"unit_on-{label}"]["test_long_input"] for label in ("a100", "h100")] == ["skipped", "passed"]
+    assert runs["unit_on-h100"]["test_mean_of_nothing"] == "known-failure"
+    words = ["-s", "flaky", "--", "tests/test_reduction.py::test_two_runs_agree", "--stage-repeat", "2"]
+    assert re.search(r"\b2 of 2\b", fresh.nox(*words, "--stage-env", "TOLERANCE=-1", ok=False))
