@@ -1,7 +1,7 @@
 """Locks between Nox processes. The system frees one when its holder dies."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from nox_stages import console
@@ -43,12 +43,15 @@ def exclusive(path: Path, waiting_for: str, limit: float) -> Iterator[None]:
 @contextmanager
 def shared(path: Path, waiting_for: str, limit: float, *, alone: bool = False) -> Iterator[None]:
     """Held by many at once, or by one `alone`."""
+    import sqlite3
+
     from filelock import ReadWriteLock
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = ReadWriteLock(path, is_singleton=False)
-    try:
-        _acquire(lock.acquire_write if alone else lock.acquire_read, waiting_for, limit)
+    with ExitStack() as stack:
+        try:
+            lock = stack.enter_context(closing(ReadWriteLock(path, is_singleton=False)))
+            _acquire(lock.acquire_write if alone else lock.acquire_read, waiting_for, limit)
+        except sqlite3.Error as error:
+            raise OSError(f"cannot lock {path}: {error}") from None
         yield
-    finally:
-        lock.close()

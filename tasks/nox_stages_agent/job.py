@@ -66,6 +66,7 @@ class Job(NamedTuple):
     argv: list[str]
     cwd: str
     env: dict[str, str]
+    insisted: list[str]  # those from the settings, which no other machine's shell may change
     unset: list[str]
     prepend: dict[str, str]  # folders to put first in list variables such as PATH
     work: str

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
 import machine
-from projects import REPOSITORY, Project, Running
+from installed import install
+from projects import Project, Running
 from ranks import TABLE, on_gloo, on_mpi, without_collectives
 
 NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "BACKEND")
@@ -95,17 +95,13 @@ def ordinary_user():
     machine.root()
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         home = Path(name)
-        for words in (
-            ["venv", "--python=/usr/bin/python3"],
-            ["pip", "install", "--python=.venv", "--link-mode=copy", REPOSITORY],
-        ):
-            subprocess.run([find_uv_bin(), "--quiet", *words], cwd=home, check=True, timeout=600)
+        programs = install(home / "tools", python="/usr/bin/python3")
         project = Project(home / "project")
         env = {name: value for name, value in project.env.items() if not name.startswith(("NOX_STAGES", "XDG_"))}
 
         def nox(*words, ok=True):
             subprocess.run(["chown", "-R", "nobody", home], check=True, timeout=60)
-            command = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", home / ".venv/bin/nox", *words]
+            command = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", programs / "nox", *words]
             return Running(command, project.root, env | {"HOME": str(home), "PATH": "/usr/bin:/bin"}, "").finish(ok)
 
         yield project, nox

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ranks import on_mpi, without_collectives
+from ranks import TABLE, on_mpi, without_collectives
 
 
 def failure_text(project, name):
@@ -230,6 +230,17 @@ def test_a_launch_that_makes_no_progress_is_not_repeated(make):
 def test_the_debugger_opens_on_the_rank_that_stops(make):
     project = without_collectives(make, "def test_stops():\n    calc.one()\n    if rank == 1:\n        breakpoint()\n")
     assert "1001" in project.nox("-s", "distributed", stdin="p rank + 1000\ncontinue\n")
+
+
+def test_a_forgotten_breakpoint_does_not_switch_the_limits_off(make):
+    project = on_mpi(make, "def test_stops():\n    if rank == 1:\n        breakpoint()\n    total(1)\n")
+    assert "[rank 0] was still in the test" in project.nox("-s", "distributed", ok=False)
+
+
+def test_a_command_rank_that_succeeds_without_saving_fails_the_run(make):
+    script = "import ctypes, os, calc\ncalc.one()\nif os.environ['RANK'] == '1':\n    ctypes.CDLL(None)._exit(0)"
+    project = make({"train.py": script}, TABLE + 'command = ["python", "train.py"]\nlauncher = "local"')
+    assert "coverage is missing from rank 1" in project.nox("-s", "distributed", ok=False)
 
 
 def test_a_stranger_on_the_channel_is_turned_away(make):

@@ -27,7 +27,7 @@ TESTS = """
     def torchrun(what):
         port = os.environ["MASTER_PORT"]
         subprocess.run(["torchrun", "--nproc-per-node=2", f"--master-port={port}", "worker.py", what], check=True)
-    @pytest.mark.stage_timeout(30)
+    @pytest.mark.stage_timeout(35)
     def test_deadlock():
         START("deadlock")
     def test_works():

@@ -100,6 +100,7 @@ def test_a_crash_an_exit_or_a_timeout_costs_one_test(make, workers):
             calc.two()
             os._exit(0)
         def test_segfaults():
+            os.write(2, b"CUDA error, say")
             ctypes.string_at(0)
         @pytest.fixture
         def stuck_in_teardown():
@@ -129,7 +130,13 @@ def test_a_crash_an_exit_or_a_timeout_costs_one_test(make, workers):
         "test_skips": "skipped",
         "test_last": "passed",
     }
-    for clue in ("E       AssertionError: assert 1 == 'not lost", "SIGSEGV", "in stuck_in_teardown", "last words"):
+    for clue in (
+        "E       AssertionError: assert 1 == 'not lost",
+        "SIGSEGV",
+        "CUDA error, say",
+        "in stuck_in_teardown",
+        "last words",
+    ):
         assert clue in output
     assert project.covered() >= {"three", "four"}
     assert "problems" not in project.run("unit")

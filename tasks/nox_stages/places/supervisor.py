@@ -16,7 +16,8 @@ from nox_stages.places.place import Place
 from nox_stages_agent import system
 from nox_stages_agent.wire import Message, Wire
 
-_SILENCE_SECONDS = 60  # it speaks every few seconds
+_START_SECONDS = 300  # a container may be slow to start
+_SILENCE_SECONDS = 30  # it speaks every two
 _CLEAN_UP_SECONDS = 60
 _KEPT_OUTPUT = 8 * 1024 * 1024
 
@@ -38,6 +39,7 @@ class Supervisor:
         self._wire = Wire.over_streams(self._process.stdout, self._process.stdin)
         self._messages: queue.Queue[Message | None] = queue.Queue(maxsize=256)
         self._errors = b""
+        self._patience = _START_SECONDS
         self._ended = self.done = False
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read, self._read_errors)]
         for reader in self._readers:
@@ -98,10 +100,10 @@ class Supervisor:
                 message = self._messages.get(timeout=1)
             except queue.Empty:
                 silent += 1  # counted, not timed, so that a suspended laptop does not run the limit out
-                if silent < _SILENCE_SECONDS:
+                if silent < self._patience:
                     continue
                 message = None
-            silent = 0
+            silent, self._patience = 0, _SILENCE_SECONDS
             if message is None:
                 self._ended = True
                 raise StageError(self._why_it_stopped())
@@ -110,7 +112,7 @@ class Supervisor:
 
     def _why_it_stopped(self) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(10)
+            self._process.wait(5)
         self._readers[1].join(1)
         return self._place.why_it_stopped(self._process.returncode, self._errors.decode(errors="replace").strip())
 

@@ -145,7 +145,7 @@ def make_plan(project: Project, request: Request) -> Plan:
 
     install = plan_install(project, cell, existing=request.no_venv, inherits=bool(stage.container))
     if request.apart:
-        install = msgspec.structs.replace(install, name="replay")
+        install = msgspec.structs.replace(install, name=f"replay_{name}" if stage.source else "replay")
     if request.pins is not None:
         install = msgspec.structs.replace(
             install, pins=request.pins, lock=None, resolution="highest", refresh_daily=False

@@ -166,5 +166,4 @@ class Attendance:
         )
 
     def _ran_alone(self, recorder: Recorder) -> bool:
-        ours = max(len(recorder.runners), len(list(self._work.iterdir())))  # a command is one to a launch
-        return len(collect.entries(self._work)) <= ours and not recorder.repeats_tests()
+        return len(collect.entries(self._work)) <= len(recorder.runners) and not recorder.repeats_tests()

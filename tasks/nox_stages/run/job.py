@@ -62,6 +62,7 @@ def build(station: Station, work: Path, known: list[Known], durations: dict[str,
         argv=argv,
         cwd=place.inside(plan.folder),
         env=env,
+        insisted=[name for name, one in plan.variables.items() if not one.from_shell and name in env],
         # An image's own variables stand, apart from those that would change what runs.
         unset=[*removed, *(name for name in WOULD_CHANGE if not name.startswith("PYTHON")), "COVERAGE_FILE"],
         prepend=prepend,

@@ -156,7 +156,7 @@ def run_stage(project: Project, plan: Plan, policy: Policy, folder: Path | None 
         run = _store(folder, run, began)
     if not is_apart and run.finished and not (run.narrowed or run.overridden or run.inputs.shard):
         store.remove_superseded(project, run)
-    announce.end(run, folder)
+    announce.end(run, folder, own_tests=not plan.stage.source)
     return run
 
 

@@ -85,6 +85,7 @@ class Ci(Table, frozen=True, kw_only=True):
     secrets: Words = ()
     cache: Words = ()
     in_container: bool = False
+    container_options: Words = ()
     before: tuple[Step, ...] = ()
     after: tuple[Step, ...] = ()
     # These describe the whole workflow, so they stand only in `[tool.nox-stages]`.

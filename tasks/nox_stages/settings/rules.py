@@ -190,6 +190,8 @@ def _ci(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
         "ci.skip-label": [ci.skip_label or ""],
         "ci.requirement": [ci.requirement or ""],
         "ci.branch": [ci.branch],
+        "ci.container-options": ci.container_options,
+        "ci.gate-runner": listed(ci.gate_runner),
         "ci.directory": [ci.directory],
         "python": listed(stage.python or ()),
         "container": [container.image or "", *container.options]

@@ -1,5 +1,6 @@
 """Reads and adapts pytest's options for life under the supervisor."""
 
+import os
 import sys
 
 import pytest
@@ -8,6 +9,16 @@ import pytest
 def is_debugging(config: pytest.Config) -> bool:
     asked = config.getoption("usepdb", False) or config.getoption("trace", False)
     return bool(asked) or "pydevd" in sys.modules
+
+
+def capture_files(config: pytest.Config) -> dict[int, int]:
+    """The inodes of the files that hold a test's output, by descriptor. pytest has no public way to them."""
+    capture = getattr(config.pluginmanager.get_plugin("capturemanager"), "_global_capturing", None)
+    try:
+        descriptors = [getattr(capture, name).tmpfile.fileno() for name in ("out", "err")]
+        return {descriptor: os.fstat(descriptor).st_ino for descriptor in descriptors}
+    except (AttributeError, OSError):  # it captures nothing, or only in memory
+        return {}
 
 
 def own_timeout(item: pytest.Item) -> float | None:
@@ -31,10 +42,11 @@ def adapt(config: pytest.Config, rank: int | None, maxfail: int | None) -> None:
             option.numprocesses, option.dist, option.tx = None, "no", []
     if rank:
         # Ranks would overwrite each other's files, and wipe each other's folders.
-        for name in ("basetemp", "xmlpath"):
-            if path := getattr(option, name, None):
-                stem, dot, ending = str(path).rpartition(".") if name == "xmlpath" else (str(path), "", "")
-                setattr(option, name, f"{stem}-rank{rank}{dot}{ending}" if stem else f"{path}-rank{rank}")
+        if getattr(option, "basetemp", None):
+            option.basetemp = f"{option.basetemp}-rank{rank}"
+        if getattr(option, "xmlpath", None):
+            stem, ending = os.path.splitext(option.xmlpath)
+            option.xmlpath = f"{stem}-rank{rank}{ending}"
 
 
 def leave_failures_to_the_suite(config: pytest.Config) -> None:

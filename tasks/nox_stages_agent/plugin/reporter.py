@@ -66,7 +66,13 @@ class Reporter:
             os.register_at_fork(after_in_child=lambda: _drop(connection))
         entry = os.path.basename(self._process.entry)
         return self._ask(
-            "pytest", token=address["token"], rank=self._rank, worker=self._worker, pid=self._pid, entry=entry
+            "pytest",
+            token=address["token"],
+            rank=self._rank,
+            worker=self._worker,
+            pid=self._pid,
+            entry=entry,
+            captures=options.capture_files(self._config),
         )
 
     def _ask(self, kind: str, **fields: Any) -> Message:
@@ -173,6 +179,9 @@ class Reporter:
     def pytest_enter_pdb(self) -> None:
         self._tracer = None
         self._wire.send("debugger")
+
+    def pytest_leave_pdb(self) -> None:
+        self._wire.send("debugger_left")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:

@@ -12,6 +12,9 @@ class Command(Referee):
     def rank_ended(self, rank: int, status: int | None) -> None:
         self.ended[rank] = self.how_it_ended(status)
         trial = self.trials[None]
+        if entry := self.entries.get(rank):
+            name = f"rank {rank}" if self.job.ranks else "the command"
+            self.emit("runner", entry=entry, name=name, must_save=status == 0)
         if status == 0:
             trial.parts[rank] = self.part(rank, "passed", "")
             return

@@ -106,6 +106,7 @@ class Ranks(Solo):
         else:  # a rank beside the supervisor may have reached it over loopback
             address = first["name"] if first["address"].startswith("127.") else first["address"]
         owned = {
+            **{name: self.env[name] for name in self.job.insisted},
             "RANK": rank,
             "WORLD_SIZE": self.size,
             "LOCAL_RANK": neighbours.index(rank),

@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,17 +23,26 @@ class Inbox:
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._throttled = True
+        self._news: deque[None] = deque()  # one for each waiting message that is not output
 
     def post(self, kind: str, **fields: Any) -> None:
         while kind == "output" and self._throttled and self._queue.qsize() > _BACKLOG:
             time.sleep(0.005)
+        if kind != "output":
+            self._news.append(None)
         self._queue.put({"kind": kind, **fields})
 
     def take(self, wait: float) -> Message | None:
         try:
-            return self._queue.get(timeout=wait)
+            message = self._queue.get(timeout=wait)
         except queue.Empty:
             return None
+        if message["kind"] != "output":
+            self._news.pop()
+        return message
+
+    def has_news(self) -> bool:
+        return bool(self._news)
 
     def follow(self, wire: Wire, /, **tags: Any) -> None:
         """Post each message of a peer, and then "closed"."""

@@ -55,11 +55,10 @@ class Independent(Pytests):
             return
         runner.excused = True
         if trial := self.trial_of(runner):
-            trial.parts[0] = self.crash_part(0, how, trial.parts.get(0))
+            trial.parts[0] = self.crash_part(0, runner, how)
             self.record(trial)
         else:
-            who = f"xdist worker {runner.worker}" if runner.worker else "pytest"
-            self.problem(f"{who} {how} outside any test", [self.crash_part(0, how)])
+            self.problem(f"{self.name_of(runner)} {how} outside any test", [self.crash_part(0, runner, how)])
 
     def rank_died(self, rank: int, runner: Runner | None) -> None:
         if runner is None:
@@ -84,6 +83,7 @@ class Independent(Pytests):
                     self.crew.end(runner.pid)
                 self.time_out(trial, stacks)
                 self.heard_at = self.now()
+                return  # that took a while, so the others' news comes first
         super().check_limits()
 
     def conclude(self) -> None:

@@ -6,14 +6,15 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from threading import Thread
 from typing import IO, Any
 
 from nox_stages_agent import roster, system
+from nox_stages_agent.supervisor.captures import Captures
 from nox_stages_agent.supervisor.inbox import Inbox, in_background
 
 STRAGGLER_SECONDS = 5  # for children that are still working when their parent exits
 _SAVE_SECONDS = 10
-_CAPTURE_TAIL = 16_000
 
 
 def wait_until(condition: Callable[[], object], seconds: float) -> bool:
@@ -32,11 +33,9 @@ class Keeper:
         self._inbox = inbox
         self._launch = launch
         self._children: list[subprocess.Popen[bytes]] = []
-        self._pumps: list[Any] = []
+        self._pumps: list[Thread] = []
 
-    def start(
-        self, argv: list[str], env: dict[str, str], cwd: str, rank: int | None, **options: Any
-    ) -> "subprocess.Popen[bytes] | None":
+    def start(self, argv: list[str], env: dict[str, str], cwd: str, rank: int | None, **options: Any) -> None:
         """Start a child whose output and exit arrive in the inbox under `rank`."""
         options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **system.apart(), **options}
         try:
@@ -44,24 +43,26 @@ class Keeper:
         except OSError as error:
             text = f"cannot start {argv[0]}: {error.strerror}. Check its name, and that it is installed.\n"
             self._inbox.post("output", rank=rank, data=text.encode(errors="replace"), errors=True)
-            self._inbox.post("exit", rank=rank, status=127)
-            return None
+            self._inbox.post("exit", rank=rank, status=127, entry=None)
+            return
         self._children.append(child)
         pumps = [in_background(self._pump, pipe, rank, pipe is child.stderr) for pipe in _pipes(child)]
         self._pumps += pumps
         in_background(self._await_exit, child, rank, pumps)
-        return child
 
     def _pump(self, pipe: IO[bytes], rank: int | None, errors: bool) -> None:
         with pipe:
             while data := os.read(pipe.fileno(), 65536):
                 self._inbox.post("output", rank=rank, data=data, errors=errors)
 
-    def _await_exit(self, child: "subprocess.Popen[bytes]", rank: int | None, pumps: list[Any]) -> None:
+    def _await_exit(self, child: "subprocess.Popen[bytes]", rank: int | None, pumps: list[Thread]) -> None:
         status = child.wait()  # limited by whoever calls `end`
         for pump in pumps:
             pump.join(0.2)  # last words first, unless a descendant holds the pipe open
-        self._inbox.post("exit", rank=rank, status=status)
+        entry = None
+        with suppress(OSError):
+            entry = os.path.basename(self._enrolled([child.pid]).get(child.pid, "")) or None
+        self._inbox.post("exit", rank=rank, status=status, entry=entry)
 
     def feed(self, data: bytes) -> None:
         """Give the child input; nothing means its end."""
@@ -109,7 +110,7 @@ class Keeper:
             with open(entry + roster.CARD, "rb") as file:
                 file.seek(before[pid])
                 text = file.read().decode(errors="replace")
-            found.append({**roster.read_card(entry)._asdict(), "stack": text, "captured": _captured(pid)})
+            found.append({**roster.read_card(entry)._asdict(), "stack": text, "captured": Captures(pid).take()})
         return found
 
     def _hand_over(self, entries: dict[int, str]) -> None:
@@ -174,18 +175,6 @@ def _located(argv: list[str], env: dict[str, str]) -> list[str]:
     from shutil import which
 
     return [which(argv[0], path=env.get("PATH")) or argv[0], *argv[1:]]
-
-
-def _captured(pid: int) -> str:
-    """What pytest has captured of a test that will never finish: it sits in an unnamed file."""
-    text = b""
-    for path in (f"/proc/{pid}/fd/1", f"/proc/{pid}/fd/2"):
-        with suppress(OSError):
-            if os.path.isfile(path) and os.stat(path).st_nlink == 0:
-                with open(path, "rb") as file:
-                    file.seek(max(0, os.stat(path).st_size - _CAPTURE_TAIL))
-                    text += file.read(_CAPTURE_TAIL)
-    return text.decode(errors="replace")
 
 
 def _name(pid: int, entry: str | None) -> str:

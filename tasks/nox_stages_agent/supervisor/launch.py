@@ -26,18 +26,16 @@ class Launch:
         self._crew = Ranks(job, folder, self._inbox, self._on_output) if job.ranks else Solo(job, folder, self._inbox)
         kind = Command if job.command else Lockstep if job.ranks else Independent
         self._referee = kind(job, number, ledger, self._crew, nox.emit, nox.now)
-        self._started = nox.now()
+        self._started = self._reaped_at = nox.now()
         self._exited: set[int] = set()
 
     def run(self) -> bool:
         """Returns whether tests that are left may get another launch."""
         job, referee = self._job, self._referee
         os.makedirs(os.path.join(self._folder, roster.FOLDER))
-        carry = (
-            {JOB_VARIABLE: job_value(self._folder), "PYTHONPATH": job.prepend["PYTHONPATH"]}
-            if job.hook_in_path
-            else None
-        )
+        carry = None
+        if job.hook_in_path:
+            carry = {JOB_VARIABLE: job_value(self._folder), "PYTHONPATH": job.prepend["PYTHONPATH"]}
         write_json(os.path.join(self._folder, "measure.json"), {"measure": as_json(job.measure), "carry": carry})
         write_json(os.path.join(self._folder, SELECTION_FILE), as_json(job.selection))
         channel = Channel(self._inbox, self._folder, job.many_hosts)
@@ -67,7 +65,8 @@ class Launch:
             return
         if message:
             self._dispatch(message)
-        else:
+        if self._nox.now() > self._reaped_at + 0.1:
+            self._reaped_at = self._nox.now()
             self._crew.keeper.reap()
         referee, job = self._referee, self._job
         if referee.is_done():
@@ -75,7 +74,8 @@ class Launch:
         if job.spent + self._nox.now() > job.timeout and not referee.debugging:
             referee.cut_off(f"the stage reached its `timeout` of {job.timeout:g} s")
         elif self._crew.assembled:
-            referee.check_limits()
+            if not self._inbox.has_news():  # or a test that has finished in time could be taken for late
+                referee.check_limits()
         elif not job.queued and self._nox.now() > self._started + job.collect_timeout:
             self._fail_to_start(f"had not started every rank after {job.collect_timeout:g} s (`collect-timeout`)")
 
@@ -97,6 +97,7 @@ class Launch:
         if kind == "output":
             self._on_output(message)
         elif kind == "exit" and message["rank"] is not None:
+            self._referee.entries[message["rank"]] = message["entry"]
             self._on_exit(message["rank"], message["status"])
         elif not isinstance(crew, Ranks):
             self._referee.hear(message)

@@ -32,7 +32,7 @@ class NoxLink:
 
     def _beat(self) -> None:
         while True:
-            time.sleep(5)
+            time.sleep(2)
             self._wire.send("alive")
 
     def _listen(self) -> None:

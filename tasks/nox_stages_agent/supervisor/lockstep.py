@@ -102,7 +102,7 @@ class Lockstep(Pytests):
         if self.stopped_early:
             return
         trial = self.trials.get(None)
-        self._deaths[rank] = self.crash_part(rank, self.ended[rank], trial.parts.get(rank) if trial else None)
+        self._deaths[rank] = self.crash_part(rank, runner, self.ended[rank])
         self.start_grace()
         if trial:
             self._settle_if_all_left(trial)
@@ -113,7 +113,7 @@ class Lockstep(Pytests):
             if trial and self.is_late(trial):
                 self.time_out(trial, self.stop_all())
             super().check_limits()
-        elif self.now() >= self.give_up_at and not self.debugging:
+        elif self.now() >= self.give_up_at and not self.in_debugger:
             self._give_up(self.stop_all())
         else:
             self._settle_exits()

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from nox_stages_agent.supervisor.referee import EXIT_SECONDS, Referee, Trial
+from nox_stages_agent.supervisor.captures import Captures
+from nox_stages_agent.supervisor.ledger import Part
+from nox_stages_agent.supervisor.referee import EXIT_SECONDS, GRACE_SECONDS, Referee, Trial
 from nox_stages_agent.wire import Message, Wire
 
 _INTERNAL_ERROR, _USAGE_ERROR, _NO_TESTS = 3, 4, 5
@@ -17,6 +19,7 @@ class Runner:
         self.worker: str | None = hello["worker"]
         self.pid: int = hello["pid"]
         self.entry: str = hello["entry"]
+        self.captures = Captures(self.pid, hello["captures"]) if hello["captures"] else None
         self.collected: list[str] | None = None
         self.timeouts: dict[str, float] = {}
         self.tests: dict[int, str] = {}  # by position in its collection
@@ -24,6 +27,9 @@ class Runner:
         self.exiting = False
         self.connected = True
         self.excused = False  # it crashed or was stopped
+
+    def captured(self) -> str:
+        return self.captures.take().strip() if self.captures else ""
 
 
 class Pytests(Referee):
@@ -79,8 +85,17 @@ class Pytests(Referee):
             self.emit("configured", **{key: message[key] for key in ("narrowed", "paths", "uncaptured")})
 
     def on_debugger(self, message: Message) -> None:
-        self.debugging = True
+        self.in_debugger.add(message["runner"].rank)
         self.emit("debugger", rank=message["runner"].rank)
+
+    def on_debugger_left(self, message: Message) -> None:
+        """The limits begin anew, so that a forgotten `breakpoint()` cannot switch them off for good."""
+        if message["runner"].rank in self.in_debugger:
+            self.in_debugger.remove(message["runner"].rank)
+            for trial in self.trials.values():
+                trial.started = self.now()
+            if self.give_up_at is not None:
+                self.give_up_at = self.now() + GRACE_SECONDS
 
     def on_refusal(self, message: Message) -> None:
         self.problem(message["message"])
@@ -139,10 +154,12 @@ class Pytests(Referee):
         at = trial.parts.get(rank, {}).get("at", self.now())
         trial.parts[rank] = self.part(rank, **message["part"], at=at)
         trial.finished.add(rank)
+        self.on_debugger_left(message)
 
     def on_closing(self, message: Message) -> None:
         runner: Runner = message["runner"]
         runner.closing = message
+        self.on_debugger_left(message)
         trial = self.trial_of(runner)
         if trial and runner.rank not in trial.finished:
             reason = message["reason"] or "an internal error of pytest"
@@ -159,6 +176,7 @@ class Pytests(Referee):
 
     def on_closed(self, message: Message) -> None:
         message["runner"].connected = False
+        self.on_debugger_left(message)
         self._settle_exits()
 
     def rank_ended(self, rank: int, status: int | None) -> None:
@@ -179,13 +197,22 @@ class Pytests(Referee):
     def rank_died(self, rank: int, runner: Runner | None) -> None:
         raise NotImplementedError
 
-    def crash_part(self, rank: int, how: str, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-        text = "\n".join(filter(None, [(earlier or {}).get("text"), self.last_output(rank)]))
-        return self.part(rank, "crashed", f"the process {how}", text=text, at=self.now())
+    def crash_part(self, rank: int, runner: Runner | None, how: str) -> Part:
+        trial = self.trial_of(runner) if runner else None
+        failure = trial.parts.get(rank, {}).get("text", "") if trial else ""
+        captured = runner.captured() if runner else ""
+        return self.part(
+            rank,
+            "crashed",
+            f"the process {how}",
+            text=f"{failure}\n{self.last_output(rank)}",
+            captured=captured and f"--- Captured output ---\n{captured}",
+            at=self.now(),
+        )
 
     def check_limits(self) -> None:
         self._settle_exits()
-        if self.trials or self.debugging or self.is_done():
+        if self.trials or self.debugging or self.in_debugger or self.is_done():
             return
         mains = self.mains()
         if len(mains) == self.crew.size and all(runner.exiting for runner in mains):
@@ -193,26 +220,22 @@ class Pytests(Referee):
             what = f"pytest had not exited {limit:g} s after its session"
         else:
             limit, advice = self.job.collect_timeout, "If it needs longer, raise `collect-timeout`"
-            doing = (
-                "collecting tests"
-                if any(runner.collected is None for runner in mains) or not mains
-                else "between tests"
-            )
+            collecting = not mains or any(runner.collected is None for runner in mains)
+            doing = "collecting tests" if collecting else "between tests"
             what = f"pytest made no progress for {limit:g} s while {doing}"
         if self.now() > self.heard_at + limit:
             self.problem(f"{what}. {advice}.", self.stack_parts(self.stop_all(), "timeout", "was here"))
 
+    def name_of(self, runner: Runner) -> str:
+        if runner.worker:
+            return f"xdist worker {runner.worker}"
+        return f"rank {runner.rank}" if self.job.ranks else "pytest"
+
     def conclude(self) -> None:
         for runner in self.runners.values():
-            name = (
-                f"xdist worker {runner.worker}"
-                if runner.worker
-                else f"rank {runner.rank}"
-                if self.job.ranks
-                else "pytest"
-            )
+            runner.captured()  # lets its files go
             explained = runner.excused or (self.over and runner.closing is None)
-            self.emit("runner", entry=runner.entry, name=name, must_save=not explained)
+            self.emit("runner", entry=runner.entry, name=self.name_of(runner), must_save=not explained)
         if not self.over and not self.stopped_early:
             for runner in self.mains():
                 self._judge_exit(runner)

@@ -46,7 +46,9 @@ class Referee:
         self.trials: dict[object, Trial] = {}
         self.ended: dict[int, str] = {}  # how each rank's process ended
         self.give_up_at: float | None = None
-        self.debugging = False
+        self.entries: dict[int, str | None] = {}  # of each rank's process that has ended, if it was Python
+        self.debugging = False  # asked for on the command line
+        self.in_debugger: set[int] = set()
         self.over = False  # everything was stopped
         self.goes_on = True  # whether tests that are left get another launch
         self._tails: dict[int, bytes] = {}
@@ -91,7 +93,7 @@ class Referee:
             self.give_up_at = self.now() + GRACE_SECONDS
 
     def is_late(self, trial: Trial) -> bool:
-        return not self.debugging and self.now() > trial.started + trial.limit
+        return not (self.debugging or self.in_debugger) and self.now() > trial.started + trial.limit
 
     def stop_all(self) -> Stacks:
         stacks = self.crew.stacks()

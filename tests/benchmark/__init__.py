@@ -1,0 +1,1 @@
+"""`nox -s benchmark`. docs/performance.md holds its results."""

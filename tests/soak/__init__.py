@@ -1,0 +1,1 @@
+"""`nox -s soak`: the example under random faults. docs/performance.md holds its results."""

@@ -1,0 +1,63 @@
+"""Shares the runs out between lanes, and prints the table of docs/performance.md."""
+
+import argparse
+import random
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from installed import install
+from soak import faults
+from soak.lane import PROMISES, Lane
+
+
+def run_lane(folder, nox, numbers, seed):
+    lane, results = Lane(folder, nox), []
+    with lane.on_a_small_disk() as with_disk:
+        lane.learn_what_is_right()
+        # Every fault comes once before any comes twice.
+        deck = faults.all_faults(with_disk)
+        random.Random(seed).shuffle(deck)
+        for number in numbers:
+            fault = deck[number % len(deck)]
+            green, broken, output = lane.suffer(fault, f"{seed}-{number}")
+            results.append((fault[1], green, broken))
+            told = f"BROKEN: {', '.join(broken)}\n{output}" if broken else "green" if green else "red"
+            print(f"run {number}: {' '.join(fault)}: {told}", file=sys.stderr, flush=True)
+    return results
+
+
+def print_table(results):
+    print(f"| Struck | Runs | Rightly red | Rightly green | {' | '.join(PROMISES)} |")
+    print("|---|" + "---:|" * (3 + len(PROMISES)))
+    for victim in (*faults.VICTIMS, "disk", "all"):
+        ours = [(green, broken) for struck, green, broken in results if victim in (struck, "all")]
+        sound = Counter(green for green, broken in ours if not broken)
+        counts = [
+            len(ours),
+            sound[False],
+            sound[True],
+            *(sum(promise in broken for _, broken in ours) for promise in PROMISES),
+        ]
+        print(f"| {victim} | {' | '.join(map(str, counts))} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="nox -s soak --")
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--lanes", type=int, default=2, help="copies of the example that run side by side")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="soak-") as name, ThreadPoolExecutor(options.lanes) as pool:
+        home = Path(name)
+        nox = [install(home / "tools") / "nox"]
+        numbers = iter(range(options.runs))
+        lanes = [pool.submit(run_lane, home / f"lane-{n}", nox, numbers, options.seed) for n in range(options.lanes)]
+        results = [result for lane in lanes for result in lane.result()]
+    print_table(results)
+    return any(broken for _, _, broken in results)
+
+
+sys.exit(main())

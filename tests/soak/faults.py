@@ -1,0 +1,65 @@
+"""The faults, and the processes that they strike: always ones below the Nox that the soak started."""
+
+import errno
+import os
+import signal
+import time
+from contextlib import suppress
+
+from nox_stages_agent import system
+
+SIGNALS = {"kill": signal.SIGKILL, "terminate": signal.SIGTERM, "stop": signal.SIGSTOP, "crash": signal.SIGSEGV}
+VICTIMS = ("rank", "rank parent", "launcher", "supervisor", "Nox")
+FULL_DISK = ("fill", "disk")
+FILLER = "filler"
+
+
+def all_faults(with_disk):
+    return [(how, victim) for victim in VICTIMS for how in SIGNALS] + [FULL_DISK] * (3 if with_disk else 0)
+
+
+def role(pid):
+    words = system.read_proc(pid, "cmdline").decode().split("\0")
+    if os.path.basename(words[0]).startswith(("mpirun", "mpiexec", "hydra")):
+        return "launcher"
+    if "nox_stages_agent.plugin" in words:
+        return "rank" if "tests/distributed" in words else None
+    if any(word.endswith("nox_stages_agent/__main__.py") for word in words):
+        return "rank parent" if "rank" in words else "supervisor"
+    return None
+
+
+def victims(nox, kind):
+    return [nox] if kind == "Nox" else [pid for pid in system.descendants(nox) if role(pid) == kind]
+
+
+def fill(folder):
+    with open(folder / FILLER, "wb", buffering=0) as filler:
+        try:
+            for _ in range(100_000):
+                filler.write(b"\0" * 4096)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+
+
+def strike(process, fault, results, rng, usual_seconds):
+    """Strike at a random moment. Returns False if the run was over first."""
+    how, kind = fault
+    if "rank" in kind or kind == "launcher":  # they live for a small part of the run
+        while process.poll() is None and not victims(process.pid, kind):
+            time.sleep(0.01)
+        usual_seconds /= 5
+    time.sleep(rng.uniform(0, usual_seconds))
+    if process.poll() is not None:
+        return False
+    if fault == FULL_DISK:
+        fill(results)
+        return True
+    with suppress(IndexError, ProcessLookupError):
+        os.kill(rng.choice(victims(process.pid, kind)), SIGNALS[how])
+        if fault == ("stop", "Nox"):  # as with Ctrl-Z; only its user can bring it back
+            time.sleep(rng.uniform(1, 8))
+            process.send_signal(signal.SIGCONT)
+        return True
+    return False
