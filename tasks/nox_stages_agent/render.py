@@ -4,14 +4,30 @@ import json
 import os
 import sys
 import warnings
-from typing import Any
+from typing import TypedDict
 
 
-def render(order: dict[str, Any]) -> dict[str, Any]:
-    """Write each of `order["reports"]`. Returns the project's threshold and precision, or an error."""
+class Wanted(TypedDict):
+    data: str
+    outputs: dict[str, str]  # by kind: json, xml or html
+    optional: bool  # whether the settings may leave it without a file to report on
+
+
+class Order(TypedDict):
+    config_file: str | None
+    reports: list[Wanted]
+
+
+class Answer(TypedDict):
+    error: str
+    fail_under: float
+    precision: int
+
+
+def render(order: Order) -> Answer:
     import coverage
 
-    result: dict[str, Any] = {}
+    answer = Answer(error="", fail_under=0, precision=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for report in order["reports"]:
@@ -19,7 +35,7 @@ def render(order: dict[str, Any]) -> dict[str, Any]:
                 measured = coverage.Coverage(report["data"], config_file=order["config_file"] or True)
                 measured.set_option("paths", {})  # the data already holds this checkout's paths
                 measured.load()
-                result = {name: measured.get_option(f"report:{name}") for name in ("fail_under", "precision")}
+                answer["fail_under"], answer["precision"] = measured.config.fail_under, measured.config.precision
                 for kind, target in report["outputs"].items():
                     if kind == "html":
                         measured.html_report(directory=target)
@@ -27,8 +43,9 @@ def render(order: dict[str, Any]) -> dict[str, Any]:
                         getattr(measured, f"{kind}_report")(outfile=target)
             except (coverage.CoverageException, ImportError) as error:
                 if not (report["optional"] and isinstance(error, coverage.exceptions.NoDataError)):
-                    return {"error": str(error)}
-    return result
+                    answer["error"] = str(error)
+                    break
+    return answer
 
 
 if __name__ == "__main__":

@@ -2,19 +2,23 @@
 
 import os
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
-from nox_stages import files
+from nox_stages import console, files
 from nox_stages.measured import scope
+from nox_stages.measured.config import CoverageConfig
 from nox_stages.measured.names import Names
 from nox_stages.measured.sources import Snapshot
 from nox_stages.measured.union import Damaged, Union
 from nox_stages.run import store
 from nox_stages.run.record import Measured
 from nox_stages.run.station import Station
+from nox_stages.secrets import Redactor
 from nox_stages_agent import roster
 
 _MOST_GAPS = 200
+_MANY_PROCESSES = 300
 
 
 def entries(work: Path) -> list[str]:
@@ -34,32 +38,43 @@ def _take(entry: str, union: Union) -> str | None:
     return "ended without saving"
 
 
+def _last_trouble(entry: str) -> str | None:
+    path = Path(entry + roster.TROUBLE)
+    lines = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else []
+    return lines[-1] if lines else None
+
+
+def _describe(entry: str, redactor: Redactor) -> str:
+    card = roster.read_card(entry)
+    command = f"`{redactor.text(card.command)[:120]}`"
+    return f"{command}, started by {redactor.test_id(card.test)}," if card.test else command
+
+
+def _listed(gaps: Counter[str]) -> tuple[str, ...]:
+    listed = [f"{what} ({times} times)" if times > 1 else what for what, times in gaps.most_common(_MOST_GAPS)]
+    if len(gaps) > _MOST_GAPS:
+        listed.append(f"and {len(gaps) - _MOST_GAPS} more processes")
+    return tuple(listed)
+
+
 def collect(
     station: Station, work: Path, folder: Path, snapshot: Snapshot, runners: dict[str, tuple[str, bool]]
 ) -> Measured:
     """`runners` are the pytest processes by entry: each one's name, and whether it must have saved."""
     plan, redactor = station.plan, station.plan.redactor()
     everything, lost, gaps = Union(), [], Counter[str]()
-    unseen = dict(runners)
-    for entry in entries(work):
-        name, must_save = unseen.pop(os.path.basename(entry), (None, False))
-        loss = _take(entry, everything)
-        trouble = Path(entry + roster.TROUBLE)
-        troubles = list(dict.fromkeys(trouble.read_text(encoding="utf-8").splitlines())) if trouble.exists() else []
-        if loss or troubles:
-            card = roster.read_card(entry)
-            who = (
-                name
-                or f"`{redactor.text(card.command)[:120]}`"
-                + f", started by {redactor.test_id(card.test)}," * bool(card.test)
-            )
-            what = f"{who} {redactor.text(troubles[-1] if troubles else loss or '')}".encode(
-                errors="backslashreplace"
-            ).decode()
-            if loss and must_save:
-                lost.append(what)
-            else:
-                gaps[what] += 1
+    unseen, processes = dict(runners), entries(work)
+    is_big = len(processes) >= _MANY_PROCESSES
+    with console.working(f"merging the coverage of {len(processes)} processes") if is_big else nullcontext():
+        for entry in processes:
+            name, must_save = unseen.pop(os.path.basename(entry), (None, False))
+            loss = _take(entry, everything)
+            if why := _last_trouble(entry) or loss:
+                what = console.printable(f"{name or _describe(entry, redactor)} {redactor.text(why)}")
+                if loss and must_save:
+                    lost.append(what)
+                else:
+                    gaps[what] += 1
     lost += [f"{name}, whose files are gone" for name, must_save in unseen.values() if must_save]
 
     names = Names(station, list(everything.files), work, snapshot)
@@ -67,7 +82,6 @@ def collect(
     union.absorb(everything, names.of.get)
     union.write(folder / store.DATA)
     names.carry_to(folder / store.SOURCES)
-    listed = [what + f" ({times} times)" * (times > 1) for what, times in gaps.most_common(_MOST_GAPS)]
     return Measured(
         digest=files.file_digest(folder / store.DATA),
         branch=union.has_branches,
@@ -75,15 +89,13 @@ def collect(
         carried=tuple(sorted(name for name in names.carried if names.digests[name])),
         executed=union.has_executed,
         lost=tuple(lost),
-        gaps=(*listed, *[f"and {len(gaps) - len(listed)} more processes"] * (len(gaps) > len(listed))),
+        gaps=_listed(gaps),
         config_file=scope.config_file(plan),
         fail_under=plan.cov.fail_under,
     )
 
 
 def nothing_measured(station: Station) -> str:
-    from nox_stages.measured.config import CoverageConfig
-
     config, measure = CoverageConfig(scope.config_file(station.plan)), scope.measure(station)
     assert measure
     theirs = [

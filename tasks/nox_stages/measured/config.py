@@ -1,10 +1,34 @@
 """The project's coverage settings, as far as Nox's side needs them. Their plugins are not loaded."""
 
+import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nox_stages.errors import StageError
+
+
+@contextmanager
+def without_the_shell() -> Iterator[None]:
+    """Stages never see the shell's COVERAGE_* variables, so they must not steer the reading of their data."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("COVERAGE_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    from coverage import CoverageException
+
+    try:
+        with warnings.catch_warnings(), without_the_shell():
+            warnings.simplefilter("ignore")
+            yield
+    except (CoverageException, ValueError) as error:
+        raise StageError(f"the project's coverage settings cannot be read: {error}") from None
 
 
 class CoverageConfig:
@@ -13,12 +37,8 @@ class CoverageConfig:
         from coverage.files import set_relative_directory
 
         set_relative_directory()
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self._coverage = coverage.Coverage(data_file=None, config_file=config_file or True)
-        except coverage.CoverageException as error:
-            raise StageError(f"the project's coverage settings cannot be read: {error}") from None
+        with _reading():
+            self._coverage = coverage.Coverage(data_file=None, config_file=config_file or True)
 
     def __getitem__(self, name: str) -> Any:
         return self._coverage.get_option(name)
@@ -28,12 +48,15 @@ class CoverageConfig:
         from coverage.files import PathAliases
 
         aliases = PathAliases()
-        for result, *patterns in filter(None, self["paths"].values()):
-            for pattern in patterns:
-                aliases.add(pattern, result)
+        with _reading():
+            for result, *patterns in filter(None, self["paths"].values()):
+                for pattern in patterns:
+                    aliases.add(pattern, result)
         return aliases.map
 
-    def omits(self) -> Callable[[str], bool]:
+    def matcher(self, name: str) -> Callable[[str], bool]:
+        """Whether an absolute path matches a list of patterns, such as `run:omit`."""
         from coverage.files import GlobMatcher, prep_patterns
 
-        return GlobMatcher(prep_patterns(self["run:omit"])).match if self["run:omit"] else lambda _: False
+        with _reading():
+            return GlobMatcher(prep_patterns(self[name])).match if self[name] else lambda _: False

@@ -15,18 +15,22 @@ from nox_stages.project import tree
 from nox_stages.run.station import Station
 
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](.*)")
-_FETCH = (
-    "import shutil, sys\nfor n, path in enumerate(open(sys.argv[1] + '/list', "
-    "encoding='utf-8').read().split('\\0')):\n try: shutil.copyfile(path, f'{sys.argv[1]}/{n}')\n except OSError: "
-    "pass"
-)
+_SCRATCH = re.compile(r"pytest-of-.*|tmp\w{8}")
+# Copies each file of <folder>/list to <folder>/<its number>.
+_FETCH = """
+import contextlib, pathlib, shutil, sys
+folder = pathlib.Path(sys.argv[1])
+for number, path in enumerate((folder / "list").read_text("utf-8").split("\\0")):
+    with contextlib.suppress(OSError):
+        shutil.copyfile(path, folder / str(number))
+"""
 
 
 class Names:
     def __init__(self, station: Station, measured: list[str], work: Path, snapshot: Snapshot) -> None:
         self._station, self._root = station, station.place.project.root
         config = CoverageConfig(scope.config_file(station.plan))
-        self._alias, self._omits = config.aliases(), config.omits()
+        self._alias, self._omits = config.aliases(), config.matcher("run:omit")
         self._twins = {copy: original for copy, original in scope.twins(station).items() if original}
         self._texts = self._readable(measured, work)
         self.of: dict[str, str] = {}
@@ -93,11 +97,11 @@ class Names:
 
     def _is_a_neighbour(self, path: Path) -> bool:
         """Source beside the project, as in a monorepo, rather than a test's temporary file."""
-        shared = Path(os.path.commonpath([path, self._root])) if path.anchor == self._root.anchor else None
-        is_scratch = path.is_relative_to(self._root) or any(
-            re.fullmatch(r"pytest-of-.*|tmp\w{8}", part) for part in path.parts[len(shared.parts) if shared else 0 :]
-        )
-        return shared is not None and not is_scratch and shared != Path(tempfile.gettempdir()).resolve()
+        if path.anchor != self._root.anchor or path.is_relative_to(self._root):
+            return False
+        shared = Path(os.path.commonpath([path, self._root]))
+        is_scratch = any(_SCRATCH.fullmatch(part) for part in path.relative_to(shared).parts)
+        return not is_scratch and shared != Path(tempfile.gettempdir()).resolve()
 
     def carry_to(self, folder: Path) -> None:
         for name, text in self.carried.items():

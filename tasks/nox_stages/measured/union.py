@@ -21,7 +21,7 @@ class Union:
     def __init__(self) -> None:
         self._lines: dict[Key, int] = {}  # bit n stands for line n
         self._arcs: dict[Key, set[str]] = {}
-        self._modes: set[bool] = set()
+        self._modes: set[bool] = set()  # of the data that holds a file: whether it has branches
         self.files: dict[str, str] = {}  # each with the plugin that traces it, if any
 
     @property
@@ -48,9 +48,9 @@ class Union:
     def _add_rows(self, database: sqlite3.Connection) -> None:
         names = dict(database.execute("select id, path from file"))
         contexts = dict(database.execute("select id, context from context"))
-        self._modes.update(
-            value == "1" for (value,) in database.execute("select value from meta where key = 'has_arcs'")
-        )
+        mode = database.execute("select value from meta where key = 'has_arcs'").fetchone()
+        if names and mode:
+            self._modes.add(mode[0] == "1")
         self.files = dict.fromkeys(names.values(), "") | self.files
         self.files |= {names[file]: tracer for file, tracer in database.execute("select file_id, tracer from tracer")}
         for file, context, bits in database.execute("select file_id, context_id, numbits from line_bits"):
@@ -66,8 +66,8 @@ class Union:
         try:
             data = CoverageData(path)
             data.read()
-            self._modes.add(data.has_arcs())
             for name in data.measured_files():
+                self._modes.add(data.has_arcs())
                 self.files[name] = data.file_tracer(name) or self.files.get(name, "")
             for context in data.measured_contexts():
                 data.set_query_context(context)
@@ -84,7 +84,8 @@ class Union:
     def absorb(self, other: "Union", rename: Callable[[str], str | None]) -> None:
         """Add another union under new names, less the files that get none."""
         names = {old: new for old in other.files if (new := rename(old))}
-        self._modes |= other._modes
+        if names:
+            self._modes |= other._modes
         for old, new in names.items():
             self.files[new] = other.files[old] or self.files.get(new, "")
         for (old, context), bits in other._lines.items():
@@ -115,7 +116,10 @@ class Union:
             data = CoverageData(draft)
             for context in arcs if self.has_branches else lines:
                 data.set_context(context)
-                data.add_arcs(arcs[context]) if self.has_branches else data.add_lines(lines[context])
+                if self.has_branches:
+                    data.add_arcs(arcs[context])
+                else:
+                    data.add_lines(lines[context])
             data.touch_files(self.files)
             data.add_file_tracers({name: tracer for name, tracer in self.files.items() if tracer})
             data.close()

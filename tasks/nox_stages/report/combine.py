@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +13,13 @@ from nox_stages.errors import StageError
 from nox_stages.measured.config import CoverageConfig
 from nox_stages.measured.sources import text_digest
 from nox_stages.measured.union import Damaged, Union
+from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
 from nox_stages.report.inspection import Inspection, Stored, inspect
 from nox_stages.run import store
+
+NO_FILE = "no run measured any file. If the tests ran, name the code under test in `report.source` and run them again."
+_BIG_MERGE = 20 * files.MEGABYTE
 
 
 def report_folder(project: Project) -> Path:
@@ -35,40 +39,47 @@ def refuse_no_runs(project: Project, inspection: Inspection) -> None:
         )
 
 
+def not_run(project: Project, inspection: Inspection) -> list[str]:
+    present = {stored.run.stage for stored in inspection.readable}
+    return [name for name in stages_with_tests(project) if name not in present]
+
+
 def config_file(runs: list[Stored]) -> str | None:
     return next((stored.run.coverage.config_file for stored in runs if stored.run.coverage), None)
 
 
 def by_stage(project: Project, runs: list[Stored]) -> dict[str, Union]:
     """Each stage's data, in the order of the settings."""
-    is_relative = CoverageConfig(config_file(runs))["run:relative_files"]
-    order = list(project.settings.stages)
+    config = CoverageConfig(config_file(runs))
+    place_in_order = {name: number for number, name in enumerate(project.settings.stages)}
+    is_big = sum((stored.folder / store.DATA).stat().st_size for stored in runs) >= _BIG_MERGE
     stages: dict[str, Union] = {}
     files.remove(project.results / store.SOURCES)
-    for stored in sorted(
-        runs, key=lambda stored: order.index(stored.run.stage) if stored.run.stage in order else len(order)
-    ):
-        one = Union()
-        try:
-            one.add(stored.folder / store.DATA)
-        except Damaged as error:
-            raise StageError(
-                f"{stored.folder.name} is damaged: {error}. Run `{store.command_to_repeat(stored.run)}` again."
-            ) from None
-        stages.setdefault(stored.run.stage, Union()).absorb(one, partial(_name_here, project, stored, is_relative))
+    with console.working(f"merging {console.count(len(runs), 'run')}") if is_big else nullcontext():
+        for stored in sorted(runs, key=lambda stored: place_in_order.get(stored.run.stage, len(place_in_order))):
+            one = Union()
+            try:
+                one.add(stored.folder / store.DATA)
+            except Damaged as error:
+                raise StageError(
+                    f"{stored.folder.name} is damaged: {error}. Run `{store.command_to_repeat(stored.run)}` again."
+                ) from None
+            stages.setdefault(stored.run.stage, Union()).absorb(one, partial(_name_here, project, stored, config))
     return stages
 
 
-def _name_here(project: Project, stored: Stored, is_relative: bool, name: str) -> str:
+def _name_here(project: Project, stored: Stored, config: CoverageConfig, name: str) -> str | None:
     measured, path = stored.run.coverage, project.root / name
     assert measured
     if name in measured.carried and text_digest(path) != measured.sources[name]:
-        # Another run may have measured another version of the same installed file.
-        homes = (project.results / store.SOURCES / folder / name for folder in ("", stored.folder.name))
-        path = next(home for home in homes if text_digest(home) in (None, measured.sources[name]))
+        if config.matcher("report:omit")(str(path)):  # the pattern would miss it in its new place
+            return None
+        path = project.results / store.SOURCES / name
+        if text_digest(path) not in (None, measured.sources[name]):  # another run measured another version
+            path = project.results / store.SOURCES / stored.folder.name / name
         path.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(stored.folder / store.SOURCES / name, path)
-    return os.path.relpath(path, project.root) if is_relative else os.path.realpath(path)
+    return os.path.relpath(path, project.root) if config["run:relative_files"] else os.path.realpath(path)
 
 
 def union_of(stages: dict[str, Union]) -> Union:
@@ -96,17 +107,16 @@ def combine(call: Call) -> None:
         target = report_folder(project) / store.DATA
         if not inspection.measured:
             files.remove(target)
+            if any(stored.run.coverage for stored in inspection.sound):
+                raise StageError(NO_FILE)
             console.say("there is nothing to combine: no run measured coverage")
             return
         union = union_of(by_stage(project, inspection.measured))
         files.own_folder(project.results)
         union.write(target)
-        runs, mode = (
-            console.count(len(inspection.measured), "run"),
-            "lines and branches" if union.has_branches else "lines",
-        )
-        console.say(
-            f"combined {runs} into {files.shown(target)}: {console.count(len(union.files), 'file')}, {mode}",
-            "good",
-        )
+        runs, measured = console.count(len(inspection.measured), "run"), console.count(len(union.files), "file")
+        mode = "lines and branches" if union.has_branches else "lines"
+        console.say(f"combined {runs} into {files.shown(target)}: {measured}, {mode}", "good")
+        if absent := not_run(project, inspection):
+            console.say(f"not run: {', '.join(absent)}")
         copy_for_the_shell(project, target, call.invoked_from)

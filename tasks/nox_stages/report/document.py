@@ -28,7 +28,7 @@ class Document(msgspec.Struct, frozen=True):
 
 
 def _one_line(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f]+", " ", text).strip()
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", console.plain(text)).strip()
 
 
 def _escaped(text: str) -> str:
@@ -49,7 +49,10 @@ def as_markdown(document: Document) -> str:
                 *(list(map(_escaped, row)) for row in table.rows),
             ]
             lines += [f"| {' | '.join(row)} |" for row in rows]
-            lines += ["", _escaped(table.caption)] * bool(table.caption) + [""] * bool(section.items)
+            if table.caption:
+                lines += ["", _escaped(table.caption)]
+            if section.items:
+                lines.append("")
         lines += [f"- {_escaped(item)}" for item in section.items]
     return "\n".join(lines) + "\n"
 

@@ -34,55 +34,60 @@ class Inspection(msgspec.Struct, frozen=True):
 
     @property
     def measured(self) -> list[Stored]:
-        return [stored for stored in self.sound if stored.run.coverage]
+        """The sound runs that hold any file. One whose only process crashed holds none."""
+        return [stored for stored in self.sound if stored.run.coverage and stored.run.coverage.sources]
+
+
+def _stage_of(folder: Path) -> str:
+    """As far as its name tells."""
+    return re.split(r"_py(?=\d|image|py)", folder.name)[0]
+
+
+def _in_stage_order(project: Project) -> list[Path]:
+    places = {name: number for number, name in enumerate(project.settings.stages)}
+    return sorted(store.run_folders(project), key=lambda folder: places.get(_stage_of(folder), len(places)))
 
 
 def inspect(project: Project) -> Inspection:
     digest_of = cache(lambda name: text_digest(project.root / name))
     readable, sound, troubles = [], [], []
-    seen: dict[str, str] = {}
-    for folder in store.run_folders(project):
+    holders: dict[str, str] = {}
+    for folder in _in_stage_order(project):
         try:
-            run = store.read(folder)
+            stored = Stored(folder, store.read(folder))
         except StageError as error:
-            stage = folder.name.partition("_py")[0]
-            step = f"Run `nox -s {stage}` again, or delete" if stage in project.settings.stages else "Delete"
-            nested = next(folder.glob(f"*/**/{store.RECORD}"), None)
-            step = f"Move {files.shown(nested.parent)} up into runs/, and delete" if nested else step
-            troubles.append(
-                Trouble(
-                    "damaged",
-                    folder.name,
-                    f"{folder.name} cannot be read: {error}. {step} {files.shown(folder)}.",
-                )
-            )
+            troubles.append(_unreadable(project, folder, error))
             continue
-        if seen.setdefault(run.id, folder.name) != folder.name:
-            troubles.append(
-                Trouble(
-                    "damaged",
-                    folder.name,
-                    (
-                        f"{folder.name} and {seen[run.id]} both hold the run {run.id}. Delete one, "
-                        "or give each job its own `--stage-label`."
-                    ),
-                )
+        if (holder := holders.setdefault(stored.run.id, folder.name)) != folder.name:
+            text = (
+                f"{folder.name} and {holder} both hold the run {stored.run.id}. "
+                "Delete one, or give each job its own `--stage-label`."
             )
+            troubles.append(Trouble("damaged", folder.name, text))
             continue
-        readable.append(Stored(folder, run))
-        if fault := _fault(Stored(folder, run), digest_of):
+        readable.append(stored)
+        if fault := _fault(stored, digest_of):
             kind, what = fault
-            step = (
-                f"Run `{store.command_to_repeat(run)}` again, or delete"
-                if run.stage in project.settings.stages
-                else "Its stage is gone, so delete"
-            )
+            step = f"Run `{store.command_to_repeat(stored.run)}` again, or delete"
+            if stored.run.stage not in project.settings.stages:
+                step = "Its stage is gone, so delete"
             troubles.append(
                 Trouble(kind, folder.name, f"{folder.name} is {kind}: {what}. {step} {files.shown(folder)}.")
             )
         else:
-            sound.append(readable[-1])
+            sound.append(stored)
     return Inspection(readable, sound, troubles + _shard_troubles([stored.run for stored in readable]))
+
+
+def _unreadable(project: Project, folder: Path, error: StageError) -> Trouble:
+    stage = _stage_of(folder)
+    if nested := next(folder.glob(f"*/**/{store.RECORD}"), None):  # an artifact that was unpacked as it came
+        step = f"Move {files.shown(nested.parent)} up into runs/, and delete"
+    elif stage in project.settings.stages:
+        step = f"Run `nox -s {stage}` again, or delete"
+    else:
+        step = "Delete"
+    return Trouble("damaged", folder.name, f"{folder.name} cannot be read: {error}. {step} {files.shown(folder)}.")
 
 
 def _fault(
@@ -130,10 +135,10 @@ def _shard_fault(shards: list[Run]) -> str | None:
     first = shards[0]
     assert first.inputs.shard
     count, label = first.inputs.shard[1], first.inputs.label
-    name = first.session + f" on {label}" * bool(label)
+    name = f"{first.session} on {label}" if label else first.session
     whole = f"`{store.command_for(first.session, label=label)}`"
     present = {run.inputs.shard for run in shards}
-    if absent := [(index, count) for index in range(1, min(count, 10_000) + 1) if (index, count) not in present]:
+    if absent := [(index, count) for index in range(1, count + 1) if (index, count) not in present]:
         command = store.command_for(first.session, shard=absent[0], label=label)
         names = console.some([f"{index}/{count}" for index, _ in absent], 8)
         return (
@@ -155,12 +160,8 @@ def _shard_fault(shards: list[Run]) -> str | None:
                 f"the shards of {name} executed {console.count(executed, 'test')} in all, and `min-tests` is {least}. "
                 f"Find out why with {whole}."
             )
-        if (
-            executed
-            and first.measures
-            and not first.narrowed
-            and not any(run.coverage and run.coverage.executed for run in ran)
-        ):
+        has_data = any(run.coverage and run.coverage.executed for run in ran)
+        if executed and first.measures and not first.narrowed and not has_data:
             return (
                 f"the shards of {name} measured no file. Name the code under test in `report.source`, and run {whole}."
             )

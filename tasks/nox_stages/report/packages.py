@@ -1,13 +1,21 @@
 """Coverage by package: the first stage's share, what each later stage adds, and the union."""
 
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 
 import msgspec
+
+from nox_stages.project.project import RESULTS
+from nox_stages.run import store
+
+_CARRIED = re.compile(rf"^{RESULTS}/{store.SOURCES}/")
+Steps = tuple[str, ...]
 
 
 class FileReport(msgspec.Struct, frozen=True):
     executed_lines: list[int]
     missing_lines: list[int]
+    missing_branches: list[tuple[int, int]] = []
 
 
 class Totals(msgspec.Struct, frozen=True):
@@ -25,48 +33,68 @@ class JsonReport(msgspec.Struct, frozen=True):
     totals: Totals
 
 
-class Row(msgspec.Struct):
+class Share(msgspec.Struct, frozen=True):
+    """Of a file, a package or everything."""
+
     name: str
     statements: int
     gains: list[int]  # lines that each stage was the first to cover
+    parts: "list[Share]" = []
+
+    @property
+    def covered(self) -> int:
+        return sum(self.gains)
+
+    @property
+    def missing(self) -> int:
+        return self.statements - self.covered
 
 
 def read(path: Path) -> JsonReport:
-    return msgspec.json.decode(path.read_bytes(), type=JsonReport)
+    report = msgspec.json.decode(path.read_bytes(), type=JsonReport)
+    return JsonReport({Path(name).as_posix(): file for name, file in report.files.items()}, report.totals)
 
 
-def _group(paths: list[tuple[str, ...]]) -> dict[tuple[str, ...], str]:
-    """Files go by the folders at which their paths first part ways."""
-
-    def shared(members: list[tuple[str, ...]], depth: int) -> int:
-        while len({path[: depth + 1] for path in members}) == 1 and all(len(path) > depth + 1 for path in members):
-            depth += 1
-        return depth
-
-    top = shared(paths, 0)
-    groups: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
-    for path in paths:
-        groups.setdefault(path[: top + 1] if len(path) > top + 1 else path[:top] or path, []).append(path)
-    names = {key: "/".join(members[0][: shared(members, len(key))]) for key, members in groups.items()}
-    return {path: names[key] for key, members in groups.items() for path in members}
+def _shared_depth(paths: list[Steps], depth: int) -> int:
+    """How many leading folders all of these have in common, given that they have `depth`."""
+    while len({path[: depth + 1] for path in paths}) == 1 and all(len(path) > depth + 1 for path in paths):
+        depth += 1
+    return depth
 
 
-def by_package(union: JsonReport, stages: list[JsonReport | None]) -> list[Row]:
-    """One row for each package, and last the total."""
-    steps = {name: Path(name).parts for name in union.files}
-    packages = _group(list(steps.values()))
-    rows: dict[str, Row] = {}
-    total = Row("total", 0, [0] * len(stages))
-    for name, file in union.files.items():
-        row = rows.setdefault(packages[steps[name]], Row(packages[steps[name]], 0, [0] * len(stages)))
-        unclaimed = set(file.executed_lines)
-        for one in (row, total):
-            one.statements += len(unclaimed) + len(file.missing_lines)
-        for number, stage in enumerate(stages):
-            gained = (
-                unclaimed.intersection(stage.files[name].executed_lines) if stage and name in stage.files else set()
-            )
-            unclaimed -= gained
-            for one in (row, total):
-                one.gains[number] += len(gained)
-    return [*sorted(rows.values(), key=lambda row: row.name), total]
+def _packages(names: list[str]) -> dict[str, list[str]]:
+    """Files go by the folders at which their paths first part ways. A run's copy of a file stands for that file."""
+    steps = {name: PurePosixPath(_CARRIED.sub("", name)).parts for name in names}
+    top = _shared_depth(list(steps.values()), 0)
+    groups: dict[Steps, list[str]] = {}
+    for name, path in steps.items():
+        folder = path[:-1][: top + 1]
+        groups.setdefault(folder or path, []).append(name)
+    packages = {}
+    for key, members in groups.items():
+        paths = [steps[name] for name in members]
+        packages[PurePosixPath(*paths[0][: _shared_depth(paths, len(key))]).as_posix()] = members
+    return packages
+
+
+def _file_share(name: str, file: FileReport, stages: list[dict[str, FileReport]]) -> Share:
+    unclaimed, gains = set(file.executed_lines), []
+    for stage in stages:
+        gained = unclaimed.intersection(stage[name].executed_lines if name in stage else ())
+        unclaimed -= gained
+        gains.append(len(gained))
+    return Share(name, len(file.executed_lines) + len(file.missing_lines), gains)
+
+
+def _sum(name: str, parts: list[Share]) -> Share:
+    gains = [sum(column) for column in zip(*(part.gains for part in parts), strict=True)]
+    return Share(name, sum(part.statements for part in parts), gains, parts)
+
+
+def shares(union: dict[str, FileReport], stages: list[dict[str, FileReport]]) -> Share:
+    """The total, whose parts are packages, whose parts are files."""
+    packages = [
+        _sum(package, [_file_share(name, union[name], stages) for name in names])
+        for package, names in sorted(_packages(list(union)).items())
+    ]
+    return _sum("total", packages)

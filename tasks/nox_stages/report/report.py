@@ -1,15 +1,21 @@
-"""`coverage-report`: every report on the sound runs, and then the threshold."""
+"""`coverage-report`: every report on the sound runs, and then the thresholds."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
 
 from nox_stages import console, files
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.flaky import durations
-from nox_stages.plan.selection import stages_with_tests
-from nox_stages.report import combine, document, packages, rendering, summary
+from nox_stages.report import changes, combine, document, figures, page, summary, thresholds
+from nox_stages.report.changes import Changes
 from nox_stages.report.document import Document, Section
+from nox_stages.report.figures import Figures
 from nox_stages.report.inspection import Inspection
+from nox_stages.report.summary import Tone
 from nox_stages.run import store
 
 _JOB_SUMMARY_LIMIT = 900_000  # GitHub drops one of over 1 MiB
@@ -19,146 +25,102 @@ class Draft:
     """Reports are written beside the old ones, and take their place only when whole."""
 
     def __init__(self, call: Call, inspection: Inspection) -> None:
-        self._call, self._project, self._inspection = call, call.project, inspection
-        self._folder = call.project.results / "report.part"
-        self.under_threshold: str | None = None
-        self._total = ""
-        self._coverage: list[Section] = []
-        files.own_folder(call.project.results)
+        project = call.project
+        self._call, self._project, self._inspection = call, project, inspection
+        self._folder, self._target = project.results / "report.part", combine.report_folder(project)
+        self._figures: Figures | None = None
+        self._changes: Changes | None = None
+        base = changes.find_base(project.root, call.options.diff) if call.options.diff else None
+        files.own_folder(project.results)
         files.remove(self._folder)
-        (self._folder / "stages").mkdir(parents=True)
-        try:
+        with self._dropped_on_failure():
+            (self._folder / "stages").mkdir(parents=True)
             if inspection.measured:
-                self._render()
-            elif self._project.settings.report.fail_under:
-                self.under_threshold = (
-                    f"no sound run measured coverage, and `fail-under` is {self._project.settings.report.fail_under:g}"
-                )
+                self._figures = figures.write_reports(call, inspection.measured, self._folder)
+            if base and self._figures:
+                self._changes = changes.since(project.root, base, self._figures.union.files)
+        self._missed = thresholds.missed(project.settings.report, self._figures, self._changes, with_diff=bool(base))
+
+    @contextmanager
+    def _dropped_on_failure(self) -> Iterator[None]:
+        try:
+            yield
         except BaseException:
             files.remove(self._folder)
             raise
 
-    def _render(self) -> None:
-        folder, measured = self._folder, self._inspection.measured
-        stages = combine.by_stage(self._project, measured)
-        combine.union_of(stages).write(folder / store.DATA)
-        outputs = {"json": folder / "coverage.json", "xml": folder / "coverage.xml", "html": folder / "html"}
-        reports = [
-            {
-                "data": str(folder / store.DATA),
-                "outputs": {kind: str(path) for kind, path in outputs.items()},
-                "optional": False,
-            }
-        ]
-        for name, union in stages.items():
-            union.write(folder / "stages" / f"{name}.db")
-            reports.append(
-                {
-                    "data": str(folder / "stages" / f"{name}.db"),
-                    "outputs": {"json": str(folder / "stages" / f"{name}.json")},
-                    "optional": True,
-                }
-            )
-        order = {"config_file": combine.config_file(measured), "reports": reports}
-        runs = [stored.run for stored in measured]
-        theirs = rendering.render(self._call, runs, order)
-        for leftover in (*folder.glob("stages/*.db"), folder / "html/.gitignore"):
-            files.remove(leftover)
+    @property
+    def under_threshold(self) -> str | None:
+        if not self._missed:
+            return None
+        where = f". {files.shown(self._target / page.INDEX)} shows what is missing" if self._figures else ""
+        return "; ".join(self._missed) + where
 
-        whole = packages.read(outputs["json"])
-        each = [
-            packages.read(path) if path.exists() else None
-            for path in (folder / "stages" / f"{name}.json" for name in stages)
-        ]
-        with_branches = any(union.has_branches for union in stages.values())
-        self._coverage = [
-            summary.coverage_by_package(packages.by_package(whole, each), list(stages), whole, with_branches)
-        ]
-        thresholds = [
-            self._project.settings.report.fail_under,
-            *(run.coverage.fail_under for run in runs if run.coverage),
-            theirs["fail_under"],
-        ]
-        self._apply_threshold(
-            whole.totals.percent_covered,
-            next(one for one in thresholds if one is not None),
-            theirs["precision"],
-        )
-
-    def _apply_threshold(self, total: float, least: float, precision: int) -> None:
-        from coverage.results import should_fail_under
-
-        self._total = f"coverage {summary.percent(round(total * 1000), 100_000)}"
-        if self._project.settings.report.fail_under is not None:
-            precision = 10  # coverage.py would round 84.5 up to a threshold of 85
-        if should_fail_under(total, least, precision):
-            self.under_threshold = (
-                f"coverage is {int(total * 100) / 100:g}%, under the threshold of {least:g}%. "
-                f"{files.shown(combine.report_folder(self._project) / 'html/index.html')} shows what is missing"
-            )
-
-    def publish(self, verdict: str | None = None, first: list[Section] | None = None) -> None:
+    def publish(self, verdict: str | None = None, first: list[Section] | None = None, tone: Tone = "warn") -> None:
+        """A caller that judges the runs by its own rules gives its `verdict`, its reasons `first`, and their `tone`."""
         project, inspection = self._project, self._inspection
         runs = [stored.run for stored in inspection.readable]
-        not_run = [name for name in stages_with_tests(project) if all(run.stage != name for run in runs)]
-        troubles = [trouble.text for trouble in inspection.troubles]
-        failed = any(run.status == "failed" for run in runs)
-        verdict = verdict or (
-            "Tests failed"
-            if failed
-            else "Tests passed"
-            if any(run.status == "passed" for run in runs)
-            else "No tests ran"
-        )
-        title = ", ".join(
-            filter(None, [verdict, self._total, "under the threshold" * bool(self.under_threshold)])
-        ) + " (partial report)" * bool(troubles)
-        sections = [
+        not_run = combine.not_run(project, inspection)
+        headline = summary.headline(inspection, self._figures, self._changes, is_under=bool(self._missed))
+        if verdict:
+            headline = replace(headline, verdict=verdict, tone=tone)
+        notices = [
             *(first or ()),
-            *([Section("This report is partial", items=troubles)] if troubles else ()),
-            summary.tests_by_stage(inspection, not_run),
-            *summary.findings(runs, not not_run),
-            *self._coverage,
+            *summary.listing("This report is partial", [trouble.text for trouble in inspection.troubles]),
+            *summary.listing("Under the threshold", self._missed),
         ]
-        whole = Document(title, sections)
+        tests = summary.tests_by_stage(inspection, not_run)
+        remarks = summary.remarks(runs, all_stages_ran=not not_run)
+        coverage = summary.coverage(self._figures, self._changes)
+        whole = Document(headline.title, [*notices, tests, *summary.notable_tests(runs), *remarks, *coverage])
         markdown = document.as_markdown(whole)
-        files.write_whole(self._folder / "summary.md", markdown)
-        target, old = combine.report_folder(project), project.results / "report.old"
-        files.remove(old)
-        if target.exists():
-            target.rename(old)
-        self._folder.rename(target)
-        files.remove(old)
+        with self._dropped_on_failure():
+            files.write_whole(self._folder / "summary.md", markdown)
+            contents = page.Contents(headline, notices, remarks, inspection, not_run, self._figures, self._changes)
+            page.write(project, self._folder, contents)
+            self._replace_the_old()
         console.show(document.for_terminal(whole))
-        console.say(
-            f"{title}. The reports are in {files.shown(target)}",
-            "bad" if failed or self.under_threshold else "warn" if troubles else "good",
-        )
+        console.say(f"{headline.title}. Open {files.shown(self._target / page.INDEX)}", headline.tone)
         if console.on_github() and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
             with open(path, "ab") as job_summary:
                 job_summary.write(markdown.encode(errors="replace")[:_JOB_SUMMARY_LIMIT])
-        if inspection.measured:
-            combine.copy_for_the_shell(project, target / store.DATA, self._call.invoked_from)
+        if self._figures:
+            combine.copy_for_the_shell(project, self._target / store.DATA, self._call.invoked_from)
+
+    def _replace_the_old(self) -> None:
+        old = self._target.with_suffix(".old")
+        files.remove(old)
+        if self._target.exists():
+            self._target.rename(old)
+        self._folder.rename(self._target)
+        files.remove(old)
+
+
+def _save_durations(call: Call, inspection: Inspection) -> None:
+    runs = [stored.run for stored in inspection.readable if stored.run.finished]
+    complete = {run.stage for run in runs if run.status == "passed" and not run.narrowed}
+    durations.save(call.project, runs, set() if inspection.troubles else complete)
+
+
+def _reasons_to_fail(inspection: Inspection) -> list[str]:
+    # After an edit, the stages that were not run again are stale. That is everyday life.
+    is_everyday = bool(inspection.measured) and all(trouble.kind == "stale" for trouble in inspection.troubles)
+    if inspection.troubles and not is_everyday:
+        return ["the report is partial.", *(trouble.text for trouble in inspection.troubles)]
+    if not inspection.measured and any(stored.run.coverage for stored in inspection.sound):
+        return [combine.NO_FILE]
+    return []
 
 
 def report(call: Call) -> None:
-    project = call.project
-    with combine.inspected(project) as inspection:
-        combine.refuse_no_runs(project, inspection)
+    with combine.inspected(call.project) as inspection:
+        combine.refuse_no_runs(call.project, inspection)
         draft = Draft(call, inspection)
         draft.publish()
     if call.options.save_durations:
-        runs = [stored.run for stored in inspection.readable if stored.run.finished]
-        complete = (
-            {run.stage for run in runs if run.status == "passed" and not run.narrowed}
-            if not inspection.troubles
-            else set()
-        )
-        durations.save(project, runs, complete)
-    # After an edit, the stages that were not run again are stale. That is everyday life.
-    is_everyday = bool(inspection.measured) and all(trouble.kind == "stale" for trouble in inspection.troubles)
-    reasons = [] if is_everyday else [trouble.text for trouble in inspection.troubles]
-    if reasons or draft.under_threshold:
-        raise StageError(
-            "\n".join(filter(None, [*["the report is partial."] * bool(reasons), *reasons, draft.under_threshold]))
-        )
+        _save_durations(call, inspection)
+    reasons = _reasons_to_fail(inspection)
+    if draft.under_threshold:
+        reasons.append(draft.under_threshold)
+    if reasons:
+        raise StageError("\n".join(reasons))

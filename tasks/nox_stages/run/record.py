@@ -1,9 +1,9 @@
 """run.json. Stored runs must open in every later release, so fields are only ever added, with defaults."""
 
 from collections import Counter
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 FORMAT = 1
 Outcome = Literal[
@@ -20,6 +20,8 @@ Outcome = Literal[
 ]
 # "elsewhere": it matches no test of this stage, and may be another's.
 State = Literal["failing", "skipped", "passing", "expired", "unmatched", "elsewhere", "untried"]
+_StageName = Annotated[str, Meta(pattern=r"^[\w-]{1,100}\Z")]  # it names a file of the report
+_ShardNumber = Annotated[int, Meta(ge=1, le=10_000)]
 RED = ("failed", "timeout", "crashed", "not-run")
 _IN_SUMMARIES = (*RED, "flaky", "known-failure", "passed", "xfailed", "xpassed", "skipped")
 
@@ -84,7 +86,7 @@ class Inputs(_Value, frozen=True, kw_only=True):
     world_size: int | None = None
     cell_world_size: int | str | None = None  # as the settings name it
     backend: str | None = None
-    shard: tuple[int, int] | None = None
+    shard: tuple[_ShardNumber, _ShardNumber] | None = None
     label: str | None = None
     seed: int = 0
     shuffled: bool = False
@@ -103,8 +105,8 @@ class Inputs(_Value, frozen=True, kw_only=True):
 
 
 class Run(_Value, frozen=True, kw_only=True):
-    format: int
-    stage: str
+    format: Annotated[int, Meta(ge=1)]
+    stage: _StageName
     status: Literal["passed", "failed", "skipped"]
     reason: str
     tests: tuple[TestResult, ...]

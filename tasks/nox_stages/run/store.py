@@ -27,11 +27,9 @@ def runs_folder(project: Project) -> Path:
 
 def run_folders(project: Project) -> list[Path]:
     folder = runs_folder(project)
-    return (
-        sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
-        if folder.is_dir()
-        else []
-    )
+    if not folder.is_dir():
+        return []
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
 
 
 def parse(data: bytes) -> Run:
@@ -53,12 +51,15 @@ def write(folder: Path, run: Run) -> None:
     files.write_whole(folder / RECORD, msgspec.json.format(msgspec.json.encode(run), indent=1) + b"\n")
 
 
+def _lock_file(project: Project, folder: Path) -> Path:
+    return project.workshop / "locks" / f"{folder.parent.name}-{folder.name}.lock"
+
+
 @contextmanager
 def claim(project: Project, folder: Path, unfinished: Run, patience: float) -> Iterator[None]:
     """Replace a run folder. From the first moment, nothing in it can pass for this run's result."""
     files.own_folder(project.results)
-    lock = project.workshop / "locks" / f"{folder.parent.name}-{folder.name}.lock"
-    with locks.exclusive(lock, f"another Nox that is running {folder.name}", patience):
+    with locks.exclusive(_lock_file(project, folder), f"another Nox that is running {folder.name}", patience):
         (folder / RECORD).unlink(missing_ok=True)
         files.remove(folder)
         write(folder, unfinished)
@@ -70,47 +71,50 @@ def cell_of(run: Run) -> Cell:
     return Cell(run.stage, run.inputs.python, run.inputs.deps, "devices" if isinstance(size, str) else size)
 
 
+def _supersedes(project: Project, whole: Run, folder: Path) -> bool:
+    unlabelled, _, label = whole.id.partition("_on-")
+    is_its_shard = folder.name.startswith(f"{unlabelled}_shard")
+    try:
+        other = read(folder)
+    except StageError:
+        return is_its_shard and folder.name.partition("_on-")[2] == label
+    if (other.stage, other.inputs.label) != (whole.stage, whole.inputs.label):
+        return False
+    is_same_environment = (other.inputs.python, other.inputs.deps) == (whole.inputs.python, whole.inputs.deps)
+    is_described = cell_of(other) in cells(whole.stage, project.settings.stages[whole.stage])
+    return is_its_shard or (other.overridden and is_same_environment) or not is_described
+
+
 def remove_superseded(project: Project, whole: Run) -> None:
     """A whole run stands for its shards, and for runs that the settings do not or no longer describe."""
-    described = cells(whole.stage, project.settings.stages[whole.stage])
+    from filelock import FileLock, Timeout
+
     for folder in run_folders(project):
-        if folder.name == whole.id or not folder.name.startswith(f"{whole.stage}_py"):
-            continue
-        is_its_shard = folder.name.partition("_shard")[0] == whole.id.partition("_on-")[0]
-        try:
-            other = read(folder)
-        except StageError:
-            gone = is_its_shard and folder.name.partition("_on-")[2] == whole.id.partition("_on-")[2]
-        else:
-            is_overridden = other.overridden and (other.inputs.python, other.inputs.deps) == (
-                whole.inputs.python,
-                whole.inputs.deps,
-            )
-            alike = (other.stage, other.inputs.label) == (whole.stage, whole.inputs.label)
-            gone = alike and (is_its_shard or is_overridden or cell_of(other) not in described)
-        if gone:
-            console.say(f"removing {folder.name}, which this run supersedes")
-            with suppress(FileNotFoundError):  # a session beside this one was quicker
+        if (
+            folder.name != whole.id
+            and folder.name.startswith(f"{whole.stage}_py")
+            and _supersedes(project, whole, folder)
+        ):
+            # A run that is going on in another terminal keeps its folder.
+            with suppress(Timeout), FileLock(_lock_file(project, folder), timeout=0):
+                console.say(f"removing {folder.name}, which this run supersedes")
                 files.remove(folder)
 
 
 def command_for(
-    session: str,
-    *,
-    shard: tuple[int, int] | None = None,
-    label: str | None = None,
-    words: tuple[str, ...] = (),
+    session: str, *, shard: tuple[int, int] | None = None, label: str | None = None, words: tuple[str, ...] = ()
 ) -> str:
-    options = [
-        *words,
-        *(["--stage-shard", f"{shard[0]}/{shard[1]}"] if shard else []),
-        *(["--stage-label", label] if label else []),
-    ]
-    name = f'"{session}"' if "(" in session and not set(session) & set('"$`\\!') else shlex.quote(session)
-    return f"nox -s {name}" + f" -- {shlex.join(options)}" * bool(options)
+    options = list(words)
+    if shard:
+        options += ["--stage-shard", f"{shard[0]}/{shard[1]}"]
+    if label:
+        options += ["--stage-label", label]
+    # Nox's names hold single quotes, which `shlex.quote` would make hard to read.
+    is_tame = "(" in session and not set(session) & set('"$`\\!')
+    command = f'nox -s "{session}"' if is_tame else f"nox -s {shlex.quote(session)}"
+    return f"{command} -- {shlex.join(options)}" if options else command
 
 
 def command_to_repeat(run: Run) -> str:
-    return command_for(
-        run.session, shard=run.inputs.shard, label=run.inputs.label, words=("--stage-host",) * run.inputs.host
-    )
+    words = ("--stage-host",) if run.inputs.host else ()
+    return command_for(run.session, shard=run.inputs.shard, label=run.inputs.label, words=words)

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -57,18 +56,3 @@ def intercept(process: "Process") -> None:
 
         os.fork = around(os.fork)
         os.forkpty = around(os.forkpty)
-
-
-def carry_into_children(variables: dict[str, str]) -> None:
-    """Where the hook is found through variables, put them back when a test starts a child without them."""
-    start = subprocess.Popen.__init__
-
-    @wraps(start)
-    def start_with_hook(self: Any, *args: Any, env: Any = None, **kwargs: Any) -> None:
-        given = os.environ if env is None else env
-        hook, paths = variables["PYTHONPATH"], str(given.get("PYTHONPATH", ""))
-        if hook not in paths.split(os.pathsep) or not variables.keys() <= given.keys():
-            env = {**variables, **given, "PYTHONPATH": os.pathsep.join(filter(None, [hook, paths]))}
-        start(self, *args, **kwargs if env is None else {**kwargs, "env": env})
-
-    subprocess.Popen.__init__ = start_with_hook  # type: ignore[method-assign]

@@ -110,7 +110,8 @@ class Meter:
         """Write all data so far. A kill in the middle leaves the previous save whole."""
         self._coverage.finishing = finishing
         # coverage.py skips a save unless it saw a new function start, which sys.monitoring reports once.
-        eval("0")
+        # Compiled first: evaluating text makes Python forget that it should end by SIGINT after a KeyboardInterrupt.
+        eval(compile("0", "<save>", "eval"))
         data = self._coverage.get_data()
         # Makes the file exist, and after a fork makes it the child's own.
         (data.add_arcs if self._get("branch") else data.add_lines)({})

@@ -155,5 +155,7 @@ def join(launch: str) -> None:
         return
     exits.intercept(current)
     if settings["carry"]:
-        exits.carry_into_children(settings["carry"])
+        from nox_stages_agent.inside import carry
+
+        carry.into_children(settings["carry"])
     current.start()

@@ -1,0 +1,101 @@
+"""Coverage of the lines that were changed since a branch parted from another, committed or not."""
+
+from pathlib import Path
+
+import msgspec
+from diff_cover.diff_reporter import GitDiffReporter
+from diff_cover.git_diff import GitDiffError, GitDiffTool
+
+from nox_stages.errors import StageError
+from nox_stages.project import tree
+from nox_stages.report.packages import FileReport
+
+# Spelt out, so that the user's git settings cannot change what the parser gets.
+_DIFF = "diff --no-color --no-ext-diff --no-textconv --find-renames --relative --src-prefix=a/ --dst-prefix=b/ -U0"
+
+
+class Base(msgspec.Struct, frozen=True):
+    name: str
+    commit: str
+
+
+class ChangedFile(msgspec.Struct, frozen=True):
+    covered: list[int]
+    missing: list[int]
+
+
+class Changes(msgspec.Struct, frozen=True):
+    """Only statements count, and only those of files in the report."""
+
+    since: str
+    files: dict[str, ChangedFile]
+
+    @property
+    def covered(self) -> int:
+        return sum(len(file.covered) for file in self.files.values())
+
+    @property
+    def statements(self) -> int:
+        return self.covered + sum(len(file.missing) for file in self.files.values())
+
+    def worst_first(self) -> list[tuple[str, ChangedFile]]:
+        return sorted(self.files.items(), key=lambda item: (-len(item[1].missing), item[0]))
+
+
+def _git(root: Path, *words: str) -> str | None:
+    # In a CI job's container the checkout belongs to another user, which git refuses by default.
+    return tree.git(root, "-c", f"safe.directory={root}", "-c", "core.quotePath=false", *words)
+
+
+def find_base(root: Path, revision: str) -> Base:
+    """Where the checkout parted from `revision`. CI checkouts know other branches only as origin's."""
+    if tree.commit(root) is None:
+        raise StageError("--stage-diff needs git, and a checkout with a commit")
+    for name in (revision, f"origin/{revision}"):
+        if _git(root, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"):
+            if commit := _git(root, "merge-base", name, "HEAD"):
+                return Base(name, commit.strip())
+            raise StageError(
+                f"--stage-diff: this checkout shares no history with {name}. "
+                "If it is shallow, run `git fetch --unshallow`."
+            )
+    raise StageError(f"--stage-diff: git knows no branch or commit {revision!r} here. Check the name, or fetch it.")
+
+
+class _SinceBase(GitDiffTool):  # type: ignore[misc]
+    """Gives diff-cover one diff, from the base to the files on disk, with the project's paths rather than git's."""
+
+    def __init__(self, root: Path, measured: dict[str, FileReport]) -> None:
+        super().__init__("...", ignore_whitespace=False)
+        self._root, self._measured = root, measured
+
+    def diff_committed(self, compare_branch: str = "") -> str:
+        diff = _git(self._root, *_DIFF.split(), "--inter-hunk-context=0", compare_branch, "--")
+        if diff is None:
+            raise GitDiffError(f"`git diff {compare_branch}` failed")
+        return diff
+
+    def diff_staged(self) -> str:
+        return ""
+
+    def diff_unstaged(self) -> str:
+        return ""
+
+    def untracked(self) -> list[str]:
+        names = _git(self._root, "ls-files", "-z", "--others", "--exclude-standard") or ""
+        return [name for name in names.split("\0") if name in self._measured]
+
+
+def since(root: Path, base: Base, measured: dict[str, FileReport]) -> Changes:
+    tool = _SinceBase(root, measured)
+    diff, untracked = GitDiffReporter(base.commit, tool), set(tool.untracked())
+    changed = {}
+    for name, file in measured.items():
+        covered, missing = set(file.executed_lines), set(file.missing_lines)
+        try:
+            lines = covered | missing if name in untracked else set(diff.lines_changed(name))
+        except GitDiffError as error:
+            raise StageError(f"--stage-diff: the changes since {base.name} cannot be read: {error}") from None
+        if lines & (covered | missing):
+            changed[name] = ChangedFile(sorted(lines & covered), sorted(lines & missing))
+    return Changes(base.name, changed)

@@ -1,0 +1,119 @@
+"""The failures as the page tells them: each with its story, its logs and a command that runs it again."""
+
+import os
+import re
+import shlex
+from urllib.parse import quote
+
+import msgspec
+
+from nox_stages import console, files
+from nox_stages.project.project import Project
+from nox_stages.report import summary
+from nox_stages.report.inspection import Stored
+from nox_stages.run import store
+from nox_stages.run.record import TestResult
+from nox_stages_agent.job import BAD
+
+_MOST_TEXTS = 3  # of a test's attempts, or a run's problems
+_MOST_LOGS = 10
+_FRAME_RULE = re.compile(r"^(_ ){8,}_?$", re.MULTILINE)  # pytest draws it as wide as its terminal
+_RANK_HEADING = re.compile(r"^\[(ranks? \d[\d, -]*)\] (.*)\n?", re.MULTILINE)
+
+
+class Block(msgspec.Struct, frozen=True):
+    """What one group of ranks, or the only process, had to say."""
+
+    ranks: str
+    heading: str
+    text: str
+
+
+class Telling(msgspec.Struct, frozen=True):
+    title: str
+    blocks: list[Block]
+
+
+class Failure(msgspec.Struct, frozen=True, kw_only=True):
+    title: str
+    outcome: str
+    run: str
+    message: str
+    known: str = ""
+    tellings: list[Telling]
+    logs: dict[str, str]  # each one's name, and the link to it
+    command: str
+
+
+def link_to(stored: Stored, *steps: str) -> str:
+    """From the report's folder."""
+    return quote("/".join(["../runs", stored.folder.name, *steps]), errors="surrogateescape")
+
+
+def _logs(stored: Stored, first_rank: int | None = None) -> dict[str, str]:
+    names = sorted(
+        (path.name for path in (stored.folder / store.LOGS).glob("*.log")), key=lambda name: (len(name), name)
+    )
+    names.sort(key=lambda name: (name != "failures.log", name != f"rank-{first_rank}.log"))
+    return {name: link_to(stored, store.LOGS, name) for name in names[:_MOST_LOGS]}
+
+
+def _blocks(project: Project, text: str) -> list[Block]:
+    text = _FRAME_RULE.sub("_ _ _", console.plain(text)).replace(f'File "{project.root}{os.sep}', 'File "')
+    before, *rest = _RANK_HEADING.split(text)
+    blocks = [Block("", "", before.rstrip())] if before.strip() else []
+    return blocks + [Block(rest[n], rest[n + 1], rest[n + 2].rstrip()) for n in range(0, len(rest), 3)]
+
+
+def _command(project: Project, stored: Stored, test: TestResult | None) -> str:
+    run = stored.run
+    stage = project.settings.stages.get(run.stage)
+    if run.overridden:  # the session alone would run with other settings
+        words = [files.shown(stored.folder), *(["--stage-failed"] if test else [])]
+        return f"nox -s replay -- {shlex.join(words)}"
+    if test is None or stage is None or stage.command:
+        return store.command_to_repeat(run)
+    words = [re.sub(r" #\d+$", "", test.id)]  # the mark of an id that was collected twice
+    if run.inputs.host:
+        words.append("--stage-host")
+    return store.command_for(run.session, label=run.inputs.label, words=tuple(words))
+
+
+def of_test(project: Project, stored: Stored, test: TestResult) -> Failure:
+    numbered = list(enumerate(test.attempts, 1))
+    told = [(number, attempt) for number, attempt in numbered if attempt.text or attempt.outcome in BAD]
+    tellings = [
+        Telling(
+            f"Attempt {number} of {len(numbered)}: {attempt.outcome}" if len(numbered) > 1 else "",
+            _blocks(project, attempt.text or attempt.message),
+        )
+        for number, attempt in told[-_MOST_TEXTS:]
+    ]
+    return Failure(
+        title=test.id,
+        outcome=test.outcome,
+        run=stored.folder.name,
+        message=summary.first_line(test.message),
+        known=next((attempt.known for attempt in test.attempts if attempt.known), ""),
+        tellings=tellings,
+        logs=_logs(stored, told[-1][1].rank if told else None),
+        command=_command(project, stored, test),
+    )
+
+
+def of_run(project: Project, stored: Stored) -> Failure:
+    run = stored.run
+    problems = [problem for problem in run.problems if problem.text][:_MOST_TEXTS]
+    tellings = [Telling(summary.first_line(problem.message), _blocks(project, problem.text)) for problem in problems]
+    message = summary.first_line(run.reason)
+    if message != run.reason:
+        tellings.insert(0, Telling("", _blocks(project, run.reason)))
+    return Failure(
+        title=f"The stage {run.stage}",
+        outcome="failed",
+        run=stored.folder.name,
+        message=message,
+        tellings=tellings,
+        logs=_logs(stored),
+        command=_command(project, stored, None),
+    )

@@ -1,0 +1,153 @@
+"""index.html and the source pages behind it. They need no network and no script, and their size has a bound."""
+
+import heapq
+import re
+import tokenize
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import jinja2
+import msgspec
+
+from nox_stages import console, files
+from nox_stages.project.project import Project
+from nox_stages.report import failures, summary
+from nox_stages.report.changes import Changes
+from nox_stages.report.document import Section
+from nox_stages.report.failures import Failure
+from nox_stages.report.figures import Figures
+from nox_stages.report.inspection import Inspection, Stored
+from nox_stages.report.summary import Headline
+from nox_stages.run import record
+from nox_stages.run.record import TestResult
+from nox_stages_agent.job import BAD
+
+INDEX = "index.html"
+_MOST_IN_FULL = {"Failures": 50, "Flaky tests": 20, "Known failures": 20}
+_MOST_NAMED = 200
+_SLOWEST = 10
+_LONGEST_TEXT = 21_000
+_UNSHOWABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
+
+class Contents(msgspec.Struct, frozen=True):
+    headline: Headline
+    notices: list[Section]  # why the verdict is what it is
+    remarks: list[Section]
+    inspection: Inspection
+    not_run: list[str]
+    figures: Figures | None
+    changes: Changes | None
+
+
+class _Group(msgspec.Struct, frozen=True):
+    title: str
+    count: int
+    in_full: list[Failure]
+    named: list[tuple[Stored, TestResult]]
+
+
+class _Line(msgspec.Struct, frozen=True):
+    number: int
+    text: str
+    state: str  # "missing", "partial", "run", or empty for no statement
+    stages: list[tuple[int, str]]
+    is_changed: bool
+
+
+def _showable(value: object) -> object:
+    """Every value passes through here on its way to being escaped."""
+    if type(value) is not str:
+        return value
+    text = value if len(value) <= _LONGEST_TEXT else f"{value[:_LONGEST_TEXT]} [...]"
+    return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 120:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2f} s"
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("nox_stages.report"),
+        autoescape=True,
+        finalize=_showable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"summary": summary, "link_to": failures.link_to, "tally": record.tally}
+    templates.filters |= {"duration": _duration, "counted": console.count}
+    return templates
+
+
+def _group(project: Project, title: str, whole_runs: list[Stored], tests: list[tuple[Stored, TestResult]]) -> _Group:
+    most = _MOST_IN_FULL[title]
+    in_full = [failures.of_run(project, stored) for stored in whole_runs[:most]]
+    room = most - len(in_full)
+    in_full += [failures.of_test(project, stored, test) for stored, test in tests[:room]]
+    return _Group(title, len(whole_runs) + len(tests), in_full, tests[room : room + _MOST_NAMED])
+
+
+def _groups(project: Project, runs: list[Stored], tests: list[tuple[Stored, TestResult]]) -> list[_Group]:
+    def having(*outcomes: str) -> list[tuple[Stored, TestResult]]:
+        return [(stored, test) for stored, test in tests if test.outcome in outcomes]
+
+    groups = [
+        _group(project, "Failures", [stored for stored in runs if summary.failed_as_a_whole(stored.run)], having(*BAD)),
+        _group(project, "Flaky tests", [], having("flaky")),
+        _group(project, "Known failures", [], having("known-failure")),
+    ]
+    return [group for group in groups if group.count]
+
+
+def _source_text(path: Path) -> str:
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (SyntaxError, UnicodeDecodeError):  # a plugin's kind of file
+        return path.read_text(encoding="utf-8", errors="replace")
+
+
+def _lines(root: Path, name: str, figures: Figures, changes: Changes | None) -> Iterator[_Line]:
+    file = figures.union.files[name]
+    states = dict.fromkeys(file.executed_lines, "run") | dict.fromkeys(file.missing_lines, "missing")
+    states |= {start: "partial" for start, _ in file.missing_branches if states.get(start) == "run"}
+    stages: dict[int, list[tuple[int, str]]] = {}
+    for colour, (stage, reports) in enumerate(figures.stages.items()):
+        for number in reports[name].executed_lines if name in reports else ():
+            stages.setdefault(number, []).append((colour, stage))
+    change = changes.files.get(name) if changes else None
+    changed = {*change.covered, *change.missing} if change else set()
+    # Not `splitlines`, which also breaks at a form feed.
+    for number, text in enumerate(_source_text(root / name).removesuffix("\n").split("\n"), 1):
+        yield _Line(number, text, states.get(number, ""), stages.get(number, []), number in changed)
+
+
+def _source_link(name: str) -> str:
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", name)[-60:].strip("-")
+    return f"source/{readable}-{files.digest(name.encode(errors='replace'))[:8]}.html"
+
+
+def write(project: Project, folder: Path, contents: Contents) -> None:
+    templates, runs, figures = _templates(), contents.inspection.readable, contents.figures
+    tests = [(stored, test) for stored in runs for test in stored.run.tests]
+    timed = (pair for pair in tests if pair[1].duration >= 0.005)
+    templates.globals |= {"project": project.name or project.root.name, "source_link": _source_link}
+    index = templates.get_template(INDEX).render(
+        msgspec.structs.asdict(contents),
+        outcomes=Counter(test.outcome for _, test in tests),
+        groups=_groups(project, runs, tests),
+        slowest=heapq.nlargest(_SLOWEST, timed, key=lambda pair: pair[1].duration),
+    )
+    files.write_whole(folder / INDEX, index)
+    if figures:
+        template = templates.get_template("source.html")
+        for share in (file for package in figures.total.parts for file in package.parts):
+            lines = list(_lines(project.root, share.name, figures, contents.changes))
+            files.write_whole(
+                folder / _source_link(share.name), template.render(file=share, lines=lines, figures=figures)
+            )

@@ -1,0 +1,165 @@
+"""Coverage from every kind of child process."""
+
+import subprocess
+import sys
+
+import pytest
+
+import machine
+from projects import PASSING
+
+# Each kind of child calls the function of its own name, and nothing else does.
+KINDS = """
+    subprocess cleared_environment other_folder through_a_shell grandchild fork spawn forkserver pool executor
+    os_exit after_fork before_exec after_exec exec_with_cleared_environment posix_spawn
+    spawn_after_clearing sigterm own_sigterm_handler
+    sigterm_to_itself interrupt exception thread exit_handler late killed
+""".split()  # noqa: SIM905
+SOURCE = "".join(f"def {kind}(*_):\n    return 1\n" for kind in KINDS)
+CHILDREN = """
+    import concurrent.futures, multiprocessing, os, signal, subprocess, sys
+    import pytest
+    from calc import kinds
+
+    def python(code):
+        return [sys.executable, "-c", "import os, signal, sys, time; from calc import kinds; " + code]
+
+    def run(code, status=0, **options):
+        done = subprocess.run(python(code), capture_output=True, timeout=200, **options)
+        assert done.returncode == status, done.stderr
+        assert status or not done.stderr
+
+    def test_subprocesses(tmp_path):
+        run("kinds.subprocess()")
+        run("kinds.cleared_environment()", env={})
+        run("kinds.other_folder()", cwd=tmp_path)
+        run(f"import subprocess; subprocess.run({python('kinds.grandchild()')}, env={{}})")
+        subprocess.run(["/bin/sh", "-c", '"$@"', "sh", *python("kinds.through_a_shell()")], env={}, check=True)
+        assert os.waitpid(os.posix_spawn(sys.executable, python("kinds.posix_spawn()"), {}), 0)[1] == 0
+
+    @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+    def test_multiprocessing(method):
+        child = multiprocessing.get_context(method).Process(target=getattr(kinds, method))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+    def test_own_variables_cleared(monkeypatch):
+        for name in list(os.environ):
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("PYTHONPATH", "elsewhere")
+        child = multiprocessing.get_context("spawn").Process(target=kinds.spawn_after_clearing)
+        child.start()
+        child.join()
+        assert dict(os.environ) == {"PYTHONPATH": "elsewhere"}
+
+    def test_pools():
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            assert pool.map(kinds.pool, [1, 2]) == [1, 1]
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+            assert executor.submit(kinds.executor).result() == 1
+
+    def test_exits():
+        run("kinds.os_exit(); os._exit(0)")
+        run("kinds.exception(); 1 / 0", 1)
+        run("kinds.interrupt(); signal.signal(2, signal.default_int_handler); signal.raise_signal(2)", -2)
+        run("kinds.sigterm_to_itself(); os.kill(os.getpid(), 15); print(1 / 0)", -15)
+        run("import atexit; atexit.register(kinds.exit_handler)")
+        run("import threading; threading.Timer(0.1, kinds.thread).start()")
+        if (pid := os.fork()) == 0:
+            kinds.after_fork()
+            os._exit(3)
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 3
+
+    def test_forking_gives_no_warning(recwarn):  # Python drops this one where a filter makes it an error
+        for _ in range(5):
+            if (pid := os.fork()) == 0:
+                os._exit(0)
+            os.waitpid(pid, 0)
+        assert not recwarn.list
+
+    def test_monitoring_serves_where_it_can():
+        import coverage
+        has_branches = coverage.Coverage.current().get_option("run:branch")
+        assert (sys.gettrace() is None) == (sys.version_info >= (3, 12) and not has_branches)
+
+    def test_exec():
+        run(f"kinds.before_exec(); os.execv(sys.executable, {python('kinds.after_exec()')})")
+        run(f"os.execve(sys.executable, {python('kinds.exec_with_cleared_environment()')}, {{}})")
+
+    @pytest.mark.parametrize("code, number, status", [
+        ("kinds.sigterm()", 15, -15),
+        ("signal.signal(15, lambda *_: sys.exit(kinds.own_sigterm_handler()))", 15, 1),
+        ("kinds.killed()", 9, -9),
+    ], ids=["term", "handled", "kill"])
+    def test_signal(code, number, status):
+        with subprocess.Popen(python(code + "; print(flush=True); time.sleep(200)"), stdout=subprocess.PIPE) as child:
+            child.stdout.readline()
+            child.send_signal(number)
+        assert child.returncode == status
+
+    def test_child_that_outlives_pytest():
+        waits = "parent = os.getppid(); print(flush=True)\\nwhile os.getppid() == parent: time.sleep(0.01)\\n"
+        LATE.append(subprocess.Popen(python(waits + "kinds.late()"), stdout=subprocess.PIPE))
+        LATE[0].stdout.readline()
+
+    LATE = []
+"""
+FILES = {"src/calc/kinds.py": SOURCE, "tests/test_children.py": CHILDREN}
+STRICT = '[tool.pytest.ini_options]\nfilterwarnings = ["error"]\n'
+
+
+def check_every_child_counts(project):
+    lines = project.report()["files"]["src/calc/kinds.py"]["executed_lines"]
+    assert [kind for number, kind in enumerate(KINDS, 1) if 2 * number not in lines] == ["killed"]
+    [gap] = project.run("unit")["coverage"]["gaps"]
+    assert "kinds.killed()" in gap
+    assert "test_signal[kill]" in gap
+    assert "kinds.killed()" in project.read("stage-results/report/summary.md")
+
+
+@pytest.mark.parametrize(
+    ("python", "mode", "deps"),
+    [
+        ("3.10", "branch", ["pytest==7.0.0", "coverage[toml]==7.10.6"]),
+        ("3.12", "line", ["coverage==7.10.6"]),
+        ("3.13", "line", []),
+    ],
+)
+def test_every_kind_of_child(fresh, python, mode, deps):
+    machine.python(python)
+    fresh.make(FILES, f'{STRICT}[tool.nox-stages]\npython = "{python}"\ncoverage = "{mode}"', deps)
+    fresh.nox("-s", "unit", "coverage-report")
+    check_every_child_counts(fresh)
+
+
+def test_every_kind_of_child_where_nothing_may_be_installed(fresh, tmp_path):
+    fresh.make(FILES, f'{STRICT}[tool.nox-stages]\ninstall.mode = "existing"\ncoverage = "branch"')
+    uv, python = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "venv/bin/python"
+    for words in (
+        ["venv", "--python", machine.python("3.12"), tmp_path / "venv"],
+        ["pip", "install", "--compile-bytecode", "--python", python, "pytest", "coverage", "--editable", "."],
+    ):
+        subprocess.run([*uv, *words], cwd=fresh.root, env=fresh.env, check=True, timeout=240)
+    fresh.env["PATH"] = f"{python.parent}:{fresh.env['PATH']}"
+    fresh.nox("-s", "unit", "coverage-report")
+    assert fresh.run("unit")["inputs"]["python_version"].startswith("3.12")
+    check_every_child_counts(fresh)
+
+
+def test_xdist_workers_count_and_one_that_never_saves_fails_the_run(make):
+    tests = PASSING + "def test_two():\n    assert calc.two() == 2\n"
+    project = make({"tests/test_it.py": tests}, "[tool.nox-stages]\nworkers = 2", ["pytest-xdist"])
+    project.nox("-s", "unit", "coverage-report")
+    assert project.covered() == {"one", "two"}
+
+    breaks_saving = """
+        import os, coverage
+        if os.environ.get("PYTEST_XDIST_WORKER") == "gw1":
+            coverage.Coverage.get_data = None
+    """
+    output = project.write({"tests/conftest.py": breaks_saving}).nox("-s", "unit", ok=False)
+    assert set(project.outcomes("unit").values()) == {"passed"}
+    assert "coverage is missing from" in output
+    assert "gw1" in project.run("unit")["reason"]
+    assert "is unfinished: coverage is missing from" in project.nox("-s", "coverage-combine", ok=False)

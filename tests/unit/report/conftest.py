@@ -1,0 +1,81 @@
+"""A checkout whose run folders are written directly, and the two sessions called on it in this process."""
+
+import sys
+
+import coverage
+import pytest
+from msgspec.structs import replace
+
+from nox_stages import files, options
+from nox_stages.call import Call, Policy
+from nox_stages.measured.sources import text_digest
+from nox_stages.project.project import read_project
+from nox_stages.report import rendering
+from nox_stages.report.combine import combine
+from nox_stages.report.report import report
+from nox_stages.run import record, store
+from projects import PASSING, Project
+
+SOURCE = "src/calc/__init__.py"
+DEFINITIONS = {1, 5, 9, 13, 17, 21}
+
+
+class Checkout(Project):
+    def store(self, name="unit_py3", lines=(2,), *, arcs=None, tests=None, inputs=None, measured=None, **fields):
+        """`lines` are those of `SOURCE` beside its definitions, or a table of files and all their lines."""
+        folder = self.root / "stage-results/runs" / name
+        (folder / "logs").mkdir(parents=True)
+        data = coverage.CoverageData(folder / "coverage.db")
+        if arcs:
+            data.add_arcs({SOURCE: arcs})
+        else:
+            data.add_lines(lines if isinstance(lines, dict) else {SOURCE: {*DEFINITIONS, *lines}})
+        sources = {path: text_digest(self.root / path) for path in data.measured_files()}
+        data.close()
+        stage = name.partition("_py")[0]
+        facts = record.Measured(digest=files.file_digest(folder / "coverage.db"), branch=bool(arcs), sources=sources)
+        run = record.Run(
+            format=1,
+            stage=stage,
+            status="passed",
+            reason="",
+            tests=tuple(tests or [record.TestResult(id="tests/test_it.py::test_one", outcome="passed", duration=1)]),
+            id=name,
+            session=stage,
+            finished=True,
+            started="2026-01-01T00:00:00+00:00",
+            inputs=record.Inputs(**inputs or {}),
+            coverage=replace(facts, **measured or {}),
+        )
+        store.write(folder, replace(run, **fields))
+        return folder
+
+    def settings(self, text):
+        self.write({"pyproject.toml": self.read("pyproject.toml") + text + "\n"})
+
+    def _call(self, words):
+        return Call(read_project(self.root), options.parse(list(words)), Policy(), self.root)
+
+    def combine(self):
+        combine(self._call(()))
+
+    def publish(self, *words):
+        report(self._call(words))
+
+    @property
+    def summary(self):
+        return self.read("stage-results/report/summary.md")
+
+    @property
+    def page(self):
+        return self.read("stage-results/report/index.html")
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    made = Checkout(tmp_path / "checkout").make({"tests/test_it.py": PASSING, "tests/e2e/test_all.py": PASSING})
+    monkeypatch.chdir(made.root)
+    monkeypatch.setattr(rendering, "_minor", lambda _: sys.version_info[:2])  # build no environment for a stored run
+    for name in ("GITHUB_ACTIONS", "COVERAGE_FILE"):
+        monkeypatch.delenv(name, raising=False)
+    return made
