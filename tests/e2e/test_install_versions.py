@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from projects import NOXFILE, PASSING
+from projects import NOXFILE, PASSING, Project
 from wheels import index, wheel
 
 PYPROJECT = """
@@ -32,6 +32,11 @@ PYPROJECT = """
 NAMES = ("core", "gpu", "bounded", "free")
 
 
+def lock(project):
+    command = [sys.executable, "-m", "uv", "lock", "--quiet"]
+    subprocess.run(command, cwd=project.root, env=project.env, check=True, timeout=200)
+
+
 def installed(project, environment):
     folders = project.root.glob(f".nox/stages/envs/{environment}/lib/*/site-packages/*.dist-info")
     return dict(folder.stem.split("-") for folder in folders)
@@ -41,8 +46,7 @@ def test_each_set_gets_its_versions_and_no_file_is_rewritten(fresh):
     fresh.make({"pyproject.toml": PYPROJECT, "tests/test_a.py": PASSING})
     releases = {f"stages_{name}": ["1.0", "1.1", "1.2"] for name in NAMES}
     index(fresh.root / "stable", **releases)
-    lock = [sys.executable, "-m", "uv", "lock", "--quiet"]
-    subprocess.run(lock, cwd=fresh.root, env=fresh.env, check=True, timeout=200)
+    lock(fresh)
     index(fresh.root / "stable", **{name: [*old, "2.0", "2.1rc1"] for name, old in releases.items()})
     index(fresh.root / "nightly builds", stages_core=["3.0.dev1"])
     wheel(fresh.root / "vendor", "stages_added", "7")
@@ -103,3 +107,25 @@ def test_a_pin_stands_and_one_that_is_too_old_is_refused(fresh):
     assert "has coverage 7.6.1, and the suite needs 7.10.6 or newer" in output and "the group test" in output
     fresh.make({}, '[tool.nox-stages]\ncoverage = "off"\n', deps=["pytest==7.4.4", "coverage==7.6.1"])
     assert "pytest-7.4.4" in fresh.nox("-s", "unit")
+
+
+def test_a_locked_commit_stands_when_its_branch_moves_on(fresh, tmp_path):
+    wheel(fresh.root / "wheels", "stages_leaf", "1.0")
+    library = Project(tmp_path / "library").write({
+        "pyproject.toml": """
+            build-system = { requires = ["flit_core"], build-backend = "flit_core.buildapi" }
+            project = { name = "library", version = "1", description = "", optional-dependencies.x = ["stages_leaf"] }
+        """,
+        "library.py": "ANSWER = 1\n",
+    })  # fmt: skip
+    library.commit()
+    settings = f"""
+        [tool.uv]
+        find-links = ["wheels"]
+        sources.library = {{ git = "{library.root.as_uri()}", branch = "main" }}
+    """
+    test = PASSING + "    import library, stages_leaf\n    assert library.ANSWER == 1\n"
+    fresh.make({"tests/test_a.py": test}, settings, deps=["library[x]"])
+    lock(fresh)
+    library.write({"library.py": "ANSWER = 2\n"}).commit()
+    fresh.nox("-s", "unit")

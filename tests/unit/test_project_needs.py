@@ -150,5 +150,5 @@ def test_only_the_default_set_follows_the_lock(fresh):
 
 @pytest.mark.parametrize(("members", "lock"), [("proj*", "../uv.lock"), ("other", None)])
 def test_a_workspaces_lock_is_for_its_members(fresh, members, lock):
-    workspace = {"../pyproject.toml": f'tool.uv.workspace.members = ["{members}"]', "../uv.lock": ""}
+    workspace = {"../pyproject.toml": f'tool.uv.workspace.members = [".", "{members}"]', "../uv.lock": ""}
     assert plan(fresh, {"pyproject.toml": PROJECT, **workspace}).lock == lock

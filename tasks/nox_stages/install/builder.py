@@ -84,8 +84,20 @@ class Builder:
             self._run(step)
             lines = declared.lines_of(self._folder / commands.PINS)
             self._write(commands.PINS, [line for line in lines if "==" in line and not _TEST_TOOL.match(line)])
-        elif step:
+        elif step and plan.lock:
             self._run(step)
+            self._set_commits_apart(self._place.project.root / plan.lock)
+
+    def _set_commits_apart(self, lock: Path) -> None:
+        """As a constraint, a locked commit conflicts with the branch that it was taken from once that moves on."""
+        lines = declared.lines_of(self._folder / commands.PINS)
+        from_git = [line for line in lines if " @ git+" in line]
+        # An override drops the extras that were asked for, and the lock lists exactly those.
+        packages = files.parse_toml(files.read_text(lock, 100 * files.MEGABYTE), lock.name) if from_git else {}
+        extras = {one["name"]: ",".join(one.get("optional-dependencies", ())) for one in packages.get("package", ())}
+        commits = [line.replace(" @ ", f"[{extras.get(declared.name_of(line), '')}] @ ", 1) for line in from_git]
+        self._write(commands.COMMITS, commits)
+        self._write(commands.PINS, [line for line in lines if line not in from_git])
 
     def _direct_test_dependencies(self) -> list[str]:
         """Those with a lower bound. One without would go back to its first release, which no one means."""

@@ -14,7 +14,8 @@ from nox_stages.project.test_needs import DEV_NAMES, TEST_NAMES
 from nox_stages.settings.model import listed
 
 # Lists that the builder writes beside the environment.
-PINS, INHERITED, NOT_ITSELF, DIRECT, TOOLS = "pins.txt", "inherited.txt", "not-itself.txt", "direct.txt", "tools.txt"
+PINS, COMMITS, DIRECT, TOOLS = "pins.txt", "commits.txt", "direct.txt", "tools.txt"
+INHERITED, NOT_ITSELF = "inherited.txt", "not-itself.txt"
 # These ask for it only once an editable build has begun, when nothing can be fetched without isolation.
 _NEED_EDITABLES = ("hatchling", "pdm")
 
@@ -70,6 +71,8 @@ class Commands:
         plan = self._plan
         pinned = plan.lock or plan.pins is not None or plan.resolution != "highest"
         pins = [f"--constraints={self._list(PINS)}"] if pinned else []
+        if plan.lock:
+            pins.append(f"--overrides={self._list(COMMITS)}")
         return ["pip", "install", "--compile-bytecode", *self._sources(), *pins]
 
     def _first_install(self) -> list[str]:

@@ -14,7 +14,7 @@ from nox_stages import console, files
 from nox_stages.install import local, sources
 from nox_stages.install.sources import Seen
 from nox_stages.plan.needs import InstallPlan
-from nox_stages.project import declared, tree
+from nox_stages.project import declared, tree, workspace
 from nox_stages.project.project import Project
 
 # Any other table or section may be a build backend's, or one of its plugins'.
@@ -70,8 +70,8 @@ def _of_the_metadata(project: Project, plan: InstallPlan) -> dict[str, object]:
     needs |= {f"the group {name}": declared.in_groups(project, [name]) for name in plan.tests.groups}
     sections = files.read_ini(project.root / "setup.cfg")
     needs |= {f"[{name}] in setup.cfg": keys for name, keys in sections.items() if not _NEVER_BUILDS.fullmatch(name)}
-    if (home := local.workspace(project, plan)) != project.root:
-        needs["[tool.uv] of the workspace"] = files.table(files.read_toml(home / "pyproject.toml"), "tool", "uv")
+    if (home := local.uvs_home(project, plan)) != project.root:
+        needs["[tool.uv] of the workspace"] = workspace.settings_in(home)
     return needs
 
 

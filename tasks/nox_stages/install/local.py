@@ -10,7 +10,7 @@ import msgspec
 
 from nox_stages import files
 from nox_stages.plan.needs import InstallPlan
-from nox_stages.project import declared
+from nox_stages.project import declared, workspace
 from nox_stages.project.project import Project
 from nox_stages.settings.model import listed
 
@@ -46,7 +46,7 @@ def _lines(project: Project, plan: InstallPlan) -> list[str]:
     return [line for path in requirement_files(project, plan, {}) for line in declared.lines_of(path)]
 
 
-def workspace(project: Project, plan: InstallPlan) -> Path:
+def uvs_home(project: Project, plan: InstallPlan) -> Path:
     """The folder that holds uv's settings for the project: its own, unless it is a member of another."""
     return Path(os.path.normpath(project.root / plan.lock)).parent if plan.lock else project.root
 
@@ -56,15 +56,13 @@ def _from_uvs_settings(folder: Path, settings: dict[str, object]) -> Iterator[De
         for source in map(files.table, value if isinstance(value, list) else [value]):
             if path := _path(folder, str(source.get("path", ""))):
                 yield Dependency(path, bool(source.get("editable")))
-    for pattern in files.strings(files.table(settings, "workspace").get("members")):
-        if pattern.strip("./") and not os.path.isabs(pattern):
-            yield from (Dependency(member, True) for member in sorted(folder.glob(pattern)) if member.is_dir())
+    yield from (Dependency(member, True) for member in workspace.members(folder, settings))
 
 
 def dependencies(project: Project, plan: InstallPlan) -> list[Dependency]:
     found = list(_from_uvs_settings(project.root, project.tool("uv")))
-    if (home := workspace(project, plan)) != project.root:
-        found += _from_uvs_settings(home, files.table(files.read_toml(home / "pyproject.toml"), "tool", "uv"))
+    if (home := uvs_home(project, plan)) != project.root:
+        found += _from_uvs_settings(home, workspace.settings_in(home))
     requirements = [
         *files.strings(files.table(project.pyproject, "project").get("dependencies")),
         *declared.in_extras(project, plan.tests.extras),

@@ -1,13 +1,12 @@
 """What an environment must hold. Stages whose needs are equal share one."""
 
 import re
-from pathlib import Path
 
 import msgspec
 
 from nox_stages import files
 from nox_stages.plan.matrix import Cell
-from nox_stages.project import declared, test_needs
+from nox_stages.project import declared, test_needs, workspace
 from nox_stages.project.project import Project
 from nox_stages.project.test_needs import TestNeeds
 from nox_stages.settings.model import Install, Stage, listed
@@ -32,17 +31,6 @@ def slug(text: str) -> str:
     """Text as part of a folder's name. Different texts stay different, also where case is ignored."""
     plain = re.sub(r"[^a-z0-9.-]+", "-", text.lower()).strip("-.")[:40]
     return plain if plain == text else f"{plain}-{files.digest(text.encode(errors='replace'))[:6]}"
-
-
-def _lock_file(root: Path) -> str | None:
-    if (root / "uv.lock").is_file():
-        return "uv.lock"
-    for levels, parent in enumerate(root.parents, 1):
-        if (parent / "uv.lock").is_file():
-            workspace = files.table(files.read_toml(parent / "pyproject.toml"), "tool", "uv", "workspace")
-            is_member = any(root in parent.glob(pattern) for pattern in files.strings(workspace.get("members")))
-            return "../" * levels + "uv.lock" if is_member else None
-    return None
 
 
 def plan_install(project: Project, cell: Cell, *, existing: bool, inherits: bool) -> InstallPlan:
@@ -74,7 +62,7 @@ def plan_install(project: Project, cell: Cell, *, existing: bool, inherits: bool
         settings=install,
         tests=_test_needs(project, install),
         tools=tuple(tools),
-        lock=_lock_file(project.root) if dep_set.lock and wants_highest else None,
+        lock=workspace.lock_file(project.root) if dep_set.lock and wants_highest else None,
         resolution=dep_set.resolution,
         prerelease=dep_set.prerelease,
         refresh_daily=wants_highest and not dep_set.lock,

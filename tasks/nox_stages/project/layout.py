@@ -63,7 +63,8 @@ def _declared(project: Project) -> list[Path]:
     paths = [path.strip("/") for key in ("packages", "only-include") for path in files.strings(hatch.get(key))]
     paths += files.strings(project.tool("scikit-build", "wheel").get("packages"))
     paths += files.strings(project.tool("pdm", "build").get("includes"))
-    for package in map(files.table, project.tool("poetry").get("packages") or ()):
+    of_poetry = project.tool("poetry").get("packages")
+    for package in map(files.table, of_poetry if isinstance(of_poetry, list) else ()):
         if "wheel" in files.strings(package.get("format", "wheel")):
             paths.append(f"{package.get('from', '.')}/{str(package.get('include', '')).partition('*')[0]}")
     names = files.strings(project.tool("flit", "module").get("name"))

@@ -1,0 +1,28 @@
+"""uv's workspaces, whose members share one lock file."""
+
+import glob
+import os
+from pathlib import Path
+
+from nox_stages import files
+
+
+def members(home: Path, uv_settings: object) -> list[Path]:
+    def matching(key: str) -> set[Path]:
+        patterns = files.strings(files.table(uv_settings, "workspace").get(key))
+        found = (path for pattern in patterns for path in glob.glob(pattern, root_dir=home, recursive=True))
+        return {Path(os.path.normpath(home / path)) for path in found}
+
+    return sorted(path for path in matching("members") - matching("exclude") if (path / "pyproject.toml").is_file())
+
+
+def settings_in(home: Path) -> dict[str, object]:
+    return files.table(files.read_toml(home / "pyproject.toml"), "tool", "uv")
+
+
+def lock_file(root: Path) -> str | None:
+    """The project's uv.lock, or that of the workspace that it belongs to, relative to the project."""
+    for levels, home in enumerate([root, *root.parents]):
+        if os.path.isfile(home / "uv.lock"):
+            return "../" * levels + "uv.lock" if home == root or root in members(home, settings_in(home)) else None
+    return None
