@@ -48,6 +48,13 @@ def _locations(name: str) -> list[str]:
     return [path for path in paths if os.path.isdir(path) or path.endswith(".py")]
 
 
+def _mapped_by_setuptools(files: list[str]) -> list[str]:
+    """Its editable finder also knows the packages inside a namespace, which a top-level name does not lead to."""
+    finders = (sys.modules.get(file.removesuffix(".py")) for file in files if file.startswith("__editable__"))
+    paths = [str(path) for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
+    return [path for path in paths if os.path.isdir(path)]
+
+
 def _installed_layout(distribution: metadata.Distribution) -> dict[str, Any]:
     files = [str(file) for file in distribution.files or ()]
     folders = []
@@ -65,7 +72,8 @@ def _installed_layout(distribution: metadata.Distribution) -> dict[str, Any]:
         "top_level": top_level,
         "editable": is_in_place or bool(_origin(distribution).get("dir_info", {}).get("editable")),
         "folders": folders,
-        "locations": [path for name in top_level for path in _locations(name)],
+        "locations": [path for name in top_level for path in _locations(name)] + _mapped_by_setuptools(files),
+        "requires": distribution.requires or [],
     }
 
 

@@ -4,6 +4,7 @@ import tarfile
 
 import machine
 from projects import NOXFILE, PASSING
+from wheels import wheel
 
 C_SOURCE = """
     #include <Python.h>
@@ -84,3 +85,30 @@ def test_packages_that_are_built_from_source_get_none_of_each_others_files(fresh
     for name, other in (("stages_left", "stages_right"), ("stages_right", "stages_left")):
         [record] = fresh.root.glob(f".nox/stages/envs/*/lib/*/site-packages/{name}-1.dist-info/RECORD")
         assert f"{name}.py" in record.read_text() and other not in record.read_text()
+
+
+def test_no_deps_still_installs_an_extra_that_only_setup_py_knows(fresh):
+    wheel(fresh.root / "wheels", "stages_leaf", "1.0")
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": '[tool.nox-stages.install]\nno-deps = true\nfind-links = ["wheels"]\n',
+        "setup.py": """
+            from setuptools import setup
+            setup(
+                name="thing",
+                version="1",
+                packages=["plain", "space.part"],
+                py_modules=["single"],
+                install_requires=["never-resolved"],
+                extras_require={
+                    "test": ["thing[more]", "never-resolved; python_version < '3'"],
+                    "more": ["stages_leaf"],
+                    "docs": ["never-resolved"],
+                },
+            )
+        """,
+        **dict.fromkeys(["plain/__init__.py", "space/part/a.py", "single.py", "unshipped/__init__.py"], "x = 1\n"),
+        "tests/test_a.py": "def test_imports():\n    import single, space.part.a, stages_leaf, unshipped\n",
+    })  # fmt: skip
+    fresh.nox("-s", "unit", "coverage-report")
+    assert sorted(fresh.report()["files"]) == ["plain/__init__.py", "single.py", "space/part/a.py"]

@@ -28,6 +28,7 @@ def found(folder, paths, pyproject="", **installed):
             '[tool.hatch.build]\nonly-include = ["a", "tests", "README.md"]',
             ["a"],
         ),
+        (["a/x.py", "b/x.py", "c/x.py"], '[tool.hatch.build]\ninclude = ["/a", "b/*.py", "a/x.py"]', ["a", "b"]),
         (["src/a/x.py"], '[tool.hatch.build]\nonly-include = ["src"]', ["src/a"]),
         (["lib/a/x.py"], '[tool.poetry]\npackages = [{ include = "a/**/*.py", from = "lib" }]', ["lib/a"]),
         (["a/x.py", "b/x.py"], '[tool.poetry]\npackages = [{include = "a"}, {include = "b", format = "sdist"}]', ["a"]),

@@ -16,6 +16,7 @@ from nox_stages.places.place import Place
 from nox_stages.places.supervisor import Result, run_tool
 from nox_stages.plan.needs import InstallPlan
 from nox_stages.project import declared
+from nox_stages.project.layout import Installed
 from nox_stages.secrets import Redactor
 
 _TEST_TOOL = re.compile(r"(pytest|coverage)([^a-z0-9]|$)", re.I)
@@ -59,6 +60,15 @@ class Builder:
     def rebuild_project(self, name: str | None) -> None:
         step = self._commands.project(again=True)
         self._run(Step(step.purpose, [*step.words, f"--reinstall-package={name}" if name else "--reinstall"]))
+
+    def add_extras(self, project: Installed) -> bool:
+        """Under `no-deps`, those that only the built project spells out. Returns whether there were any."""
+        if self._place.project.states_dependencies:
+            return False
+        if not (packages := declared.in_built_extras(project.name, project.requires, self._plan.tests.extras)):
+            return False
+        self._run(self._commands.more(packages))
+        return True
 
     def _write(self, name: str, lines: list[str]) -> None:
         files.write_whole(self._folder / name, "".join(f"{line}\n" for line in lines))

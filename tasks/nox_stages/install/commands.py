@@ -128,6 +128,9 @@ class Commands:
         """Builds the project alone. Its dependencies are there already when it is built `again`."""
         return Step("building the project", [*self._install(), *self._project_words(with_dependencies=not again)])
 
+    def more(self, packages: list[str]) -> Step:
+        return Step("installing the extras", [*self._install(), "--", *packages, *self._packages()], self._advice())
+
     def _project_words(self, *, with_dependencies: bool) -> list[str]:
         settings, extras = self._plan.settings, self._plan.tests.extras
         with_dependencies = with_dependencies and not settings.no_deps

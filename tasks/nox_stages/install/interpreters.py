@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from nox_stages import console
 from nox_stages.errors import StageError
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
@@ -24,16 +25,15 @@ def find(place: Place, wanted: str, env: Mapping[str, str], *, may_download: boo
         found = run_tool(place, [place.uv(), "python", "find", "--no-project", "--", wanted], with_pyenv(env), 300)
         return found.stdout.strip() if found.ok else None
 
-    if os.sep in wanted and place.image is None and (path := shutil.which(os.path.abspath(wanted))):
-        return path
+    if os.sep in wanted and place.image is None:
+        if path := shutil.which(os.path.abspath(os.path.expanduser(wanted))):
+            return path
+        raise StageError(f"Python {wanted} was not found on this machine. Correct `python` in the settings.")
     python = look()
-    if (
-        python is None
-        and may_download
-        and place.image is None
-        and env.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0")
-    ):
-        run_tool(place, [place.uv(), "python", "install", "--no-bin", "--", wanted], env, timeout)
+    uv_may_download = env.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0")
+    if python is None and may_download and uv_may_download and place.image is None:
+        with console.working(f"Python {wanted} is not here, so uv tries to fetch it"):
+            run_tool(place, [place.uv(), "python", "install", "--no-bin", "--", wanted], env, timeout)
         python = look()
     if python is None:
         where = "in the container" if place.image else "on this machine"

@@ -171,7 +171,7 @@ class Refresh:
         from nox_stages.install.builder import Builder
 
         place, install = self._place, self._install
-        self._warn()
+        self._warn_of_pips_settings()
         builder = Builder(place, install, self._folder, self._env, self._plan.redactor())
         if kept:
             builder.rebuild_project(kept.layout.name if kept.layout else None)
@@ -183,19 +183,15 @@ class Refresh:
         if install.settings.mode == "wheel" and facts.layout and facts.layout.editable:
             builder.rebuild_project(facts.layout.name)  # `-e .` in a requirements file wins the first time
             facts = probe(place, builder.python, self._env)
+        if not kept and install.settings.no_deps and facts.layout and builder.add_extras(facts.layout):
+            facts = probe(place, builder.python, self._env)
         console.say(f"installed {console.count(len(facts.packages), 'package')} for Python {facts.version}")
         return facts
 
-    def _warn(self) -> None:
-        install, shell = self._install, self._plan.request.shell
+    def _warn_of_pips_settings(self) -> None:
+        shell = self._plan.request.shell
         if ignored := sorted(name for name in shell if name.startswith("PIP_") and name not in _HARMLESS_TO_IGNORE):
             console.warn(f"uv ignores {', '.join(ignored)}. If the install needs them, set uv's own (UV_...).")
-        spelt_out = files.table(self._project.pyproject, "project", "optional-dependencies")
-        if install.settings.no_deps and install.tests.extras and not spelt_out:
-            console.warn(
-                f"`no-deps` also leaves out the extra {', '.join(install.tests.extras)}, which only a build can read. "
-                "Name what the tests need in `install.packages`."
-            )
 
     def _base(self) -> tuple[str, Facts | None]:
         """The interpreter for a new environment, and what that inherits from it."""

@@ -9,6 +9,7 @@ from nox_stages import files
 from nox_stages.project.project import Project, canonical
 
 _NAME_AND_EXTRAS = re.compile(r"\s*([\w.-]*)\s*(?:\[([^\]]*)\])?")
+_EXTRA_MARKER = re.compile(r"""\bextra\s*==\s*["']([^"']+)["']""")
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
 
 
@@ -22,13 +23,10 @@ def _split(requirement: str) -> tuple[str, list[str]]:
     return found[1], (found[2] or "").replace(",", " ").split()
 
 
-def _by_canonical_name(table: dict[str, object]) -> dict[str, list[object]]:
-    return {canonical(name): items for name, items in table.items() if isinstance(items, list)}
-
-
 def in_groups(project: Project, names: Iterable[str]) -> list[str]:
     """With the groups that they include."""
-    groups = _by_canonical_name(files.table(project.pyproject, "dependency-groups"))
+    written = files.table(project.pyproject, "dependency-groups")
+    groups = {canonical(name): items for name, items in written.items() if isinstance(items, list)}
     waiting, found = list(names), []
     while waiting:
         for item in groups.pop(canonical(waiting.pop(0)), ()):
@@ -44,12 +42,27 @@ def own_extras(project: Project, requirements: Iterable[str]) -> list[str]:
 
 def in_extras(project: Project, names: Iterable[str]) -> list[str]:
     """As far as pyproject.toml spells them out, with the project's other extras that they ask for."""
-    extras = _by_canonical_name(files.table(project.pyproject, "project", "optional-dependencies"))
+    written = files.table(project.pyproject, "project", "optional-dependencies")
+    return _followed({canonical(name): files.strings(items) for name, items in written.items()}, project.name, names)
+
+
+def in_built_extras(project_name: str, requires: list[str], names: Iterable[str]) -> list[str]:
+    """From a built project's Requires-Dist, where a marker ties each requirement to its extra."""
+    extras: dict[str, list[str]] = {}
+    for item in requires:
+        if marker := _EXTRA_MARKER.search(item):
+            extras.setdefault(canonical(marker[1]), []).append(item.replace(marker[0], "python_version >= '3'"))
+    return _followed(extras, project_name, names)
+
+
+def _followed(extras: dict[str, list[str]], project_name: str, names: Iterable[str]) -> list[str]:
     waiting, found = list(names), []
     while waiting:
-        items = files.strings(extras.pop(canonical(waiting.pop(0)), []))
-        found += [item for item in items if name_of(item) != project.name]
-        waiting += own_extras(project, items)
+        for item in extras.pop(canonical(waiting.pop(0)), ()):
+            if name_of(item) == project_name:
+                waiting += _split(item)[1]
+            else:
+                found.append(item)
     return found
 
 

@@ -40,6 +40,7 @@ class Installed(msgspec.Struct, frozen=True):
     editable: bool = False
     folders: list[str] = []  # that an editable install adds to sys.path
     locations: list[str] = []  # from which `top_level` is imported
+    requires: list[str] = []
 
 
 def _importable(folder: Path) -> list[Path]:
@@ -53,7 +54,7 @@ def _importable(folder: Path) -> list[Path]:
 
 def _shipped(paths: list[Path]) -> list[Path]:
     """A careless find_packages() installs the tests too, and no one means to measure those."""
-    paths = list(dict.fromkeys(paths))
+    paths = [path for path in dict.fromkeys(paths) if not any(parent in paths for parent in path.parents)]
     return [path for path in paths if path.stem not in _NOT_SHIPPED] or paths
 
 
@@ -61,6 +62,7 @@ def _declared(project: Project) -> list[Path]:
     """Packages that the build backend's settings name."""
     hatch = project.tool("hatch", "build") | project.tool("hatch", "build", "targets", "wheel")
     paths = [path.strip("/") for key in ("packages", "only-include") for path in files.strings(hatch.get(key))]
+    paths = paths or [pattern.partition("*")[0].strip("/") for pattern in files.strings(hatch.get("include"))]
     paths += files.strings(project.tool("scikit-build", "wheel").get("packages"))
     paths += files.strings(project.tool("pdm", "build").get("includes"))
     of_poetry = project.tool("poetry").get("packages")
@@ -76,7 +78,7 @@ def _declared(project: Project) -> list[Path]:
     for path in (project.root / path for path in paths):
         if path.name == "src" and not (path / "__init__.py").exists():
             found += _importable(path)
-        elif path != project.root and (os.path.isdir(path) or (path.suffix == ".py" and os.path.isfile(path))):
+        elif path != project.root and os.path.exists(path) and _holds_code(path):
             found.append(path)
     return _shipped(found)
 
