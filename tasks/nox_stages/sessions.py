@@ -53,7 +53,7 @@ def coverage_report(call: Call) -> None:
 
 def explain(call: Call) -> None:
     """Show what each stage would do, and why."""
-    from nox_stages.explain import explain
+    from nox_stages.explain.explain import explain
 
     explain(call)
 
@@ -195,11 +195,11 @@ def _perform(session: nox.Session, project: Project, work: Callable[[Call], None
                 )
             )
     except Skipped as skip:
-        session.skip(skip)
+        session.skip(str(skip).removesuffix("."))
     except StageError as error:
-        session.error(error)
+        session.error(str(error).removesuffix("."))  # Nox adds its own
     except OSError as error:
-        session.error(describe_os_error(error))
+        session.error(describe_os_error(error).removesuffix("."))
 
 
 def _register_refusals(error: StageError) -> None:

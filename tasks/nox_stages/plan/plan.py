@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from nox_stages import launchers, secrets
 from nox_stages.errors import StageError
@@ -95,18 +96,24 @@ def _ranks(stage: Stage, request: Request) -> tuple[Cell, str, list[str]]:
     overrides = []
     if cell.world_size and "RANK" not in shell:
         if (size := shell.get("WORLD_SIZE", "").strip()) and not isinstance(stage.world_size, tuple):
-            if not (size.isascii() and size.isdigit() and stage.nodes <= int(size[:9]) <= 100_000):
+            if not (size.isascii() and size.isdigit() and len(size) <= 5 and int(size) >= stage.nodes):
                 raise StageError(
                     f"WORLD_SIZE in the shell must be a whole number from {stage.nodes}, not {size!r}. "
                     "Correct or unset it."
                 )
             if int(size) != cell.world_size:
                 overrides.append(f"WORLD_SIZE={size} from the shell overrides world-size = {cell.world_size}")
-                cell = msgspec.structs.replace(cell, world_size=int(size))
+                cell = replace(cell, world_size=int(size))
         if shell.get("BACKEND", "") not in ("", backend):
             overrides.append(f'BACKEND={shell["BACKEND"]} from the shell overrides backend = "{stage.backend}"')
             backend = shell["BACKEND"]
     return cell, backend, overrides
+
+
+def _leaving_out(path: str) -> str:
+    if "::" in path:
+        return f"--deselect={path}"
+    return f"--ignore-glob={path}" if "*" in path else f"--ignore={path}"
 
 
 def _pytest_words(project: Project, name: str, options: Options) -> tuple[list[str], Selection]:
@@ -120,10 +127,7 @@ def _pytest_words(project: Project, name: str, options: Options) -> tuple[list[s
     words = [*own.paths, *(["--rootdir=."] if stage.source else [])]
     if stage.marker:
         words += ["-m", stage.marker]
-    words += [
-        f"--deselect={path}" if "::" in path else f"--ignore-glob={path}" if "*" in path else f"--ignore={path}"
-        for path in stage.ignore
-    ]
+    words += map(_leaving_out, stage.ignore)
     if stage.workers and not stage.in_lockstep:
         words += ["-n", str(stage.workers)]
     never = [] if stage.source else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
@@ -132,57 +136,73 @@ def _pytest_words(project: Project, name: str, options: Options) -> tuple[list[s
     return [*words, *stage.pytest_args, *options.words], chosen
 
 
-def make_plan(project: Project, request: Request) -> Plan:
-    name, options = request.cell.stage, request.options
-    stage = project.settings.stages[name]
-    cell, backend, overrides = _ranks(stage, request)
-    devices = request.devices
-    size = (devices.count * stage.nodes if devices else None) if cell.world_size == "devices" else cell.world_size
-    assert not isinstance(size, str)
-    if stage.command and options.shard:
-        raise StageError(f"{name} runs a command, which is one test. Leave out --stage-shard.")
-    words, chosen = ([*stage.command, *options.words], None) if stage.command else _pytest_words(project, name, options)
-
-    install = plan_install(project, cell, existing=request.no_venv, inherits=bool(stage.container))
+def _install(project: Project, request: Request, stage: Stage) -> InstallPlan:
+    install = plan_install(project, request.cell, existing=request.no_venv, inherits=bool(stage.container))
     if request.apart:
-        install = msgspec.structs.replace(install, name=f"replay_{name}" if stage.source else "replay")
+        install = replace(install, name=f"replay_{request.cell.stage}" if stage.source else "replay")
     if request.pins is not None:
-        install = msgspec.structs.replace(
-            install, pins=request.pins, lock=None, resolution="highest", refresh_daily=False
-        )
+        install = replace(install, pins=request.pins, lock=None, resolution="highest", refresh_daily=False)
+    return install
 
-    caches = project.workshop / "caches" / name
+
+def _default_variables(project: Project, request: Request, stage: Stage, *, in_container: bool) -> dict[str, str]:
+    caches = project.workshop / "caches" / request.cell.stage
     defaults = {
         "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
         "TRITON_CACHE_DIR": str(caches / "triton"),
+        # Sets are then ordered alike on every rank, in every launch, and when the run is repeated.
+        "PYTHONHASHSEED": str(request.seed % (2**32 - 1) + 1),
     }
-    owned: dict[str, str | None] = {"NOX_STAGES_SEED": str(request.seed), **(devices.mask if devices else {})}
-    if size:
-        owned |= {
-            "WORLD_SIZE": str(size),
-            "BACKEND": backend,
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": FREE_PORT,
-        }
-    # Sets are then ordered alike on every rank, in every launch, and when the run is repeated.
-    defaults["PYTHONHASHSEED"] = str(request.seed % (2**32 - 1) + 1)
-    container = stage.container if isinstance(stage.container, Container) and not options.host else None
-    interface = "lo" if container else system.LOOPBACK_INTERFACE
+    interface = "lo" if in_container else system.LOOPBACK_INTERFACE
     if stage.in_lockstep and interface and not launchers.of(stage).spans_machines(stage):
         defaults["GLOO_SOCKET_IFNAME"] = interface
     if stage.command:
         defaults["PYTHONUNBUFFERED"] = "1"  # its output goes to a pipe, and should still appear live
-    own = project.settings.written[name]
+    return defaults
+
+
+def _owned_variables(request: Request, world_size: int | None, backend: str) -> dict[str, str | None]:
+    owned: dict[str, str | None] = {"NOX_STAGES_SEED": str(request.seed)}
+    if request.devices:
+        owned |= request.devices.mask
+    if world_size:
+        owned |= {"WORLD_SIZE": str(world_size), "BACKEND": backend}
+        owned |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": FREE_PORT}
+    return owned
+
+
+def make_plan(project: Project, request: Request) -> Plan:
+    name, options, devices = request.cell.stage, request.options, request.devices
+    stage = project.settings.stages[name]
+    if stage.command and options.shard:
+        raise StageError(f"{name} runs a command, which is one test. Leave out --stage-shard.")
+    cell, backend, overrides = _ranks(stage, request)
+    all_devices = devices.count * stage.nodes if devices else None
+    size = all_devices if cell.world_size == "devices" else cell.world_size
+    container = stage.container if isinstance(stage.container, Container) and not options.host else None
     built = variables.build(
-        stage, own, request.shell, backend=backend, defaults=defaults, given=dict(options.env), owned=owned
+        stage,
+        project.settings.written[name],
+        request.shell,
+        backend=backend,
+        defaults=_default_variables(project, request, stage, in_container=container is not None),
+        given=dict(options.env),
+        owned=_owned_variables(request, size, backend),
     )
 
+    addopts = built.get("PYTEST_ADDOPTS")
+    added = pytest_config.split(addopts.value) if addopts else []
+    pytest_words = [*pytest_config.read(project.root).addopts, *added]
+    if stage.command:
+        words, chosen = [*stage.command, *options.words], None
+    else:
+        words, chosen = _pytest_words(project, name, options)
+        pytest_words += words
+        if addopts and addopts.origin in (variables.PASSED, variables.GIVEN):  # it can narrow the run too
+            chosen = chosen._replace(user_words=[*added, *chosen.user_words])
+
     identifier = run_id(cell, request.python_tag, options.shard, options.label)
-    folder = project.workshop / "sources" / (identifier + "-apart" * request.apart) if stage.source else project.root
-    added = pytest_config.split(built["PYTEST_ADDOPTS"].value) if "PYTEST_ADDOPTS" in built else []
-    if chosen and added and built["PYTEST_ADDOPTS"].origin in (variables.PASSED, variables.GIVEN):
-        chosen = chosen._replace(user_words=[*added, *chosen.user_words])
-    cov_words = [*pytest_config.read(project.root).addopts, *added, *([] if stage.command else words)]
+    checkout = project.workshop / "sources" / (f"{identifier}-apart" if request.apart else identifier)
     return Plan(
         request=request,
         stage=stage,
@@ -191,12 +211,12 @@ def make_plan(project: Project, request: Request) -> Plan:
         backend=backend if size or devices else None,
         overrides=overrides,
         container=container,
-        install=install,
+        install=_install(project, request, stage),
         installer_variables=variables.for_installer(stage, request.shell),
         variables=built,
         left_out=variables.left_out(request.shell, built),
-        folder=folder,
+        folder=checkout if stage.source else project.root,
         words=words,
         selection=chosen,
-        cov=pytest_config.cov_options(cov_words),
+        cov=pytest_config.cov_options(pytest_words),
     )

@@ -1,9 +1,8 @@
 """Which tests belong to which stage."""
 
 import os
-from fnmatch import fnmatch
 from glob import glob
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from nox_stages.project import pytest_config, tree
 from nox_stages.project.project import RESULTS, Project
@@ -56,6 +55,16 @@ def taken_from(project: Project, name: str) -> list[Share]:
     return taken
 
 
+def _folders_taken_from(project: Project, name: str) -> list[str]:
+    return [path for share in taken_from(project, name) if share.marker is None for path in share.paths]
+
+
+def _testpaths(project: Project) -> list[str]:
+    """Where bare pytest looks."""
+    patterns = pytest_config.read(project.root).testpaths
+    return [path for pattern in patterns for path in glob(pattern, root_dir=project.root, recursive=True)] or ["."]
+
+
 def never_collected(project: Project) -> list[Path]:
     return [project.noxfile, project.nox_folder, project.root / RESULTS]
 
@@ -71,27 +80,15 @@ def has_tests(project: Project, name: str) -> bool:
     if name != "unit" and not share.paths:
         return True
     config = pytest_config.read(project.root)
-    if name == "unit" and any(
-        word.startswith(("--doctest", "--pyargs")) for word in (*config.addopts, *stage.pytest_args)
-    ):
+    words = (*config.addopts, *stage.pytest_args)
+    if name == "unit" and any(word.startswith(("--doctest", "--pyargs")) for word in words):
         return True
-    roots = (
-        share.paths
-        or [path for pattern in config.testpaths for path in glob(pattern, root_dir=project.root, recursive=True)]
-        or [""]
-    )
-    taken = [path for other in taken_from(project, name) if other.marker is None for path in other.paths]
-    for root in roots:
-        if not any(_holds(path, root) for path in taken):
-            if (project.root / root).is_file():
-                return True
-            for path in tree.walk(project.root, root, frozenset(Path(path).as_posix() for path in taken)):
-                if any(
-                    fnmatch(path, f"*{pattern}" if "/" in pattern else f"*/{pattern}") or fnmatch(path, pattern)
-                    for pattern in config.python_files
-                ):
-                    return True
-    return False
+    taken = _folders_taken_from(project, name)
+    roots = [root for root in share.paths or _testpaths(project) if not any(_holds(path, root) for path in taken)]
+    skipped = frozenset(Path(path).as_posix() for path in taken)
+    found = (path for root in roots for path in tree.walk(project.root, root, skipped))
+    is_named = any((project.root / root).is_file() for root in roots)
+    return is_named or any(PurePath(path).match(pattern) for path in found for pattern in config.python_files)
 
 
 def stages_with_tests(project: Project) -> list[str]:
@@ -102,18 +99,12 @@ def stages_with_tests(project: Project) -> list[str]:
 def holders(project: Project, path: str) -> list[str]:
     """The stages whose tests may lie at or below a path or test id."""
     found = []
-    testpaths = [
-        path for pattern in pytest_config.read(project.root).testpaths for path in glob(pattern, recursive=True)
-    ]
     for name, stage in project.settings.stages.items():
         share = own_share(project, name)
         if share is None or stage.command or stage.source:
             continue
-        left_out = [
-            *stage.ignore,
-            *(one for other in taken_from(project, name) if other.marker is None for one in other.paths),
-        ]
-        overlaps = any(_holds(root, path) or _holds(path, root) for root in share.paths or testpaths or ["."])
+        left_out = [*stage.ignore, *_folders_taken_from(project, name)]
+        overlaps = any(_holds(root, path) or _holds(path, root) for root in share.paths or _testpaths(project))
         if overlaps and not any("::" not in one and _holds(one, path) for one in left_out):
             found.append(name)
     return found

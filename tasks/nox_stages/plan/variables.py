@@ -12,116 +12,39 @@ from nox_stages.settings.model import Stage
 from nox_stages.settings.rules import why_owned
 from nox_stages_agent import system
 
+_names = str.split
+
 # These describe the machine itself, so a container keeps its own.
-OF_THE_MACHINE = (
-    "PATH HOME USER LOGNAME SHELL TMPDIR TMP TEMP LD_LIBRARY_PATH LD_PRELOAD LANG LANGUAGE LC_* TERM COLORTERM "
-    "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PYTHONDONTWRITEBYTECODE "
-    "CUDA_HOME CUDA_PATH CUDA_VERSION NVIDIA_* ROCM_PATH ROCM_HOME SLURM_* SRUN_* PBS_* LSB_* SSH_AUTH_SOCK "
-    f"CC CXX FC CPATH LIBRARY_PATH PKG_CONFIG_PATH {system.VARIABLES}"
-).split()
-OF_THE_SYSTEM = [
-    "CI",
-    "TZ",
-    "NO_COLOR",
-    "FORCE_COLOR",
-    "PY_COLORS",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-]
-OF_THE_BACKENDS = [
-    "CUDA_*",
-    "CUDNN_*",
-    "CUBLAS_*",
-    "NCCL_*",
-    "TORCH_NCCL_*",
-    "TORCH_DISTRIBUTED_*",
-    "PYTORCH_*",
-    "GLOO_*",
-    "HIP_*",
-    "ROCR_*",
-    "ROCM_*",
-    "HSA_*",
-    "RCCL_*",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_*",
-    "ZES_*",
-    "SYCL_*",
-    "ONEAPI_*",
-    "CCL_*",
-    "OMPI_*",
-    "PMIX_MCA_*",
-    "PRTE_MCA_*",
-    "OPAL_*",
-    "MPICH_*",
-    "MPIR_CVAR_*",
-    "HYDRA_*",
-    "I_MPI_*",
-    "UCX_*",
-    "FI_*",
-    "OMP_*",
-    "MKL_*",
-]
-FOR_THE_INSTALLER = [
-    "UV_*",
-    "NETRC",
-    "CFLAGS",
-    "CXXFLAGS",
-    "CPPFLAGS",
-    "LDFLAGS",
-    "ARCHFLAGS",
-    "CMAKE_*",
-    "SKBUILD_*",
-    "MAX_JOBS",
-    "MAKEFLAGS",
-    "TORCH_CUDA_ARCH_LIST",
-    "MPICC",
-    "CARGO_*",
-    "RUSTUP_*",
-    "RUSTFLAGS",
-    "SETUPTOOLS_SCM_*",
-    "PYENV_*",
-    "GIT_SSH*",
-    "GIT_CONFIG_*",
-]
+OF_THE_MACHINE = _names(f"""
+    PATH HOME USER LOGNAME SHELL TMPDIR TMP TEMP LD_LIBRARY_PATH LD_PRELOAD LANG LANGUAGE LC_* TERM COLORTERM
+    SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE GIT_SSL_CAINFO PYTHONDONTWRITEBYTECODE CUDA_HOME
+    CUDA_PATH CUDA_VERSION NVIDIA_* ROCM_PATH ROCM_HOME SLURM_* SRUN_* PBS_* LSB_* SSH_AUTH_SOCK CC CXX FC CPATH
+    LIBRARY_PATH PKG_CONFIG_PATH CONDA_PREFIX {system.VARIABLES}
+""")
+OF_THE_SYSTEM = _names("""
+    CI TZ NO_COLOR FORCE_COLOR PY_COLORS HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy
+    all_proxy no_proxy
+""")
+OF_THE_BACKENDS = _names("""
+    CUDA_* CUDNN_* CUBLAS_* NCCL_* TORCH_NCCL_* TORCH_DISTRIBUTED_* PYTORCH_* GLOO_* HIP_* ROCR_* ROCM_* HSA_*
+    RCCL_* GPU_DEVICE_ORDINAL ZE_* ZES_* SYCL_* ONEAPI_* CCL_* OMPI_* PMIX_MCA_* PRTE_MCA_* OPAL_* MPICH_*
+    MPIR_CVAR_* HYDRA_* I_MPI_* UCX_* FI_* OMP_* MKL_*
+""")
+FOR_THE_INSTALLER = _names("""
+    UV_* NETRC CFLAGS CXXFLAGS CPPFLAGS LDFLAGS ARCHFLAGS CMAKE_* SKBUILD_* MAX_JOBS MAKEFLAGS
+    TORCH_CUDA_ARCH_LIST MPICC CARGO_* RUSTUP_* RUSTFLAGS SETUPTOOLS_SCM_* PYENV_* GIT_SSH* GIT_CONFIG_*
+""")
 # Left out on purpose, and named in the log since they would have changed the run.
-WOULD_CHANGE = [
-    "PYTEST_ADDOPTS",
-    "PYTEST_PLUGINS",
-    "PYTEST_DISABLE_PLUGIN_AUTOLOAD",
-    "PYTEST_XDIST_AUTO_NUM_WORKERS",
-    "PYTHONPATH",
-    "PYTHONHOME",
-    "PYTHONWARNINGS",
-    "PYTHONOPTIMIZE",
-    "PYTHONHASHSEED",
-    "PYTHONSAFEPATH",
-    "PYTHONDEVMODE",
-    "COVERAGE_*",
-    "RANK",
-    "LOCAL_RANK",
-    "WORLD_SIZE",
-    "LOCAL_WORLD_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "BACKEND",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-]
+WOULD_CHANGE = _names("""
+    PYTEST_ADDOPTS PYTEST_PLUGINS PYTEST_DISABLE_PLUGIN_AUTOLOAD PYTEST_XDIST_AUTO_NUM_WORKERS PYTHONPATH
+    PYTHONHOME PYTHONWARNINGS PYTHONOPTIMIZE PYTHONHASHSEED PYTHONSAFEPATH PYTHONDEVMODE COVERAGE_* RANK
+    LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT BACKEND TORCHINDUCTOR_CACHE_DIR
+    TRITON_CACHE_DIR
+""")
 # A launcher around Nox itself sets these, and they would give every rank the same number.
-_OF_AN_OUTER_LAUNCH = [
-    "OMPI_COMM_WORLD_*",
-    "OMPI_MCA_orte_*",
-    "OMPI_MCA_ess*",
-    "SLURM_PROCID",
-    "SLURM_LOCALID",
-    "HYDRA_CONTROL_FD",
-]
+_OF_AN_OUTER_LAUNCH = _names("""
+    OMPI_COMM_WORLD_* OMPI_MCA_orte_* OMPI_MCA_ess* SLURM_PROCID SLURM_LOCALID HYDRA_CONTROL_FD
+""")
 
 # Where a variable came from, in `explain`'s words.
 MACHINE = "the machine"
@@ -180,15 +103,14 @@ def build(
     if stage.source:  # its tests are someone else's code
         listed = {name: one for name, one in listed.items() if not one.secret and name != "SSH_AUTH_SOCK"}
     # A wide pattern such as "*" must not turn PATH into a secret, or carry it into a container.
-    variables = (
-        _layer(defaults, DEFAULT)
-        | listed
-        | {name: one for name, one in passed.items() if name not in listed or listed[name].origin != MACHINE}
-    )
+    passed = {name: one for name, one in passed.items() if name not in listed or listed[name].origin != MACHINE}
+    variables = _layer(defaults, DEFAULT) | listed | passed
     stages_own = own.get("env", {})
     assert isinstance(stages_own, dict)
     variables |= _layer(stage.env, "env of the suite") | _layer(stages_own, "env of the stage")
-    variables |= _layer(dict(stage.backend_env.get(backend, {})), f"backend-env.{backend}")  # type: ignore[call-overload]
+    for name, table in stage.backend_env.items():
+        if name == backend:
+            variables |= _layer(table, f"backend-env.{backend}")
     variables |= _layer(given, GIVEN)
     variables |= _layer({name: value for name, value in owned.items() if value is not None}, OWNED)
     return {name: one for name, one in sorted(variables.items()) if owned.get(name, "") is not None}

@@ -35,13 +35,10 @@ class Attendance:
     """`run` is always the record as it stands, so that whoever catches an interruption can store it."""
 
     def __init__(self, station: Station, folder: Path, run: Run, known: KnownFailures, *, quiet: bool = False) -> None:
-        self._station, self._plan, self._folder, self._known, self._quiet = (
-            station,
-            station.plan,
-            folder,
-            known,
-            quiet,
-        )
+        self._station = station
+        self._plan = station.plan
+        self._folder = folder
+        self._known = known
         self._work = station.place.project.workshop / "work" / f"{folder.parent.name}-{folder.name}"
         self._output = Output(folder / store.LOGS, self._plan.redactor(), has_ranks=bool(self._plan.ranks), quiet=quiet)
         self._deadline = time.monotonic() + self._plan.stage.timeout
@@ -68,7 +65,7 @@ class Attendance:
             self._output.log("before", data)
             self._output.show(data)
 
-        if not self._quiet:
+        if not self._output.quiet:
             console.say(f"before: {shown}")
         if command[0] in ("python", "python3"):
             command[0] = station.environment.facts.executable
@@ -101,9 +98,7 @@ class Attendance:
         order = job.build(station, self._work, self._known.for_agent(), timings, self._deadline - time.monotonic())
         with Supervisor(station.place, order.env) as supervisor, ExitStack() as stack:
             stack.callback(Keyboard.disconnect)
-            recorder = Recorder(
-                plan, station.place, self._output, self._known.labels(), supervisor.feed, quiet=self._quiet
-            )
+            recorder = Recorder(plan, station.place, self._output, self._known.labels(), supervisor.feed)
             supervisor.order("stage", job=as_json(order))
             try:
                 for event in supervisor.messages():

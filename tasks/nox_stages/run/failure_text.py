@@ -89,7 +89,7 @@ def render(parts: list[Part], locate: Locate) -> str:
     groups: dict[tuple[str, str], list[Part]] = {}
     bodies: dict[tuple[str, str], str] = {}
     for part in parts:
-        text = console.plain(part.get("text", "")).strip()
+        text = console.plain(part.get("text", "")).strip("\n").rstrip()
         pieces = [
             _tidy_crash(text, locate) if part["outcome"] == "crashed" else text,
             _stacks(part.get("stacks", []), locate),

@@ -21,7 +21,7 @@ class Output:
         self._folder = folder
         self._redactor = redactor
         self._has_ranks = has_ranks
-        self._quiet = quiet
+        self.quiet = quiet
         self._logs: dict[str, IO[bytes]] = {}
         self._partial: dict[str, bytes] = {}
         self._speaker: int | None = None
@@ -48,7 +48,7 @@ class Output:
             self.show(data)
 
     def show(self, data: bytes) -> None:
-        if not self._quiet:
+        if not self.quiet:
             console.relay(self._redactor.data(data))
 
     def _show_tagged(self, rank: int, data: bytes) -> None:

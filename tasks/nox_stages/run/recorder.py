@@ -2,55 +2,40 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from nox_stages import console, launchers
 from nox_stages.places.place import Place
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
-from nox_stages.run import failure_text, verdict
+from nox_stages.run import verdict
 from nox_stages.run.failure_text import Part
+from nox_stages.run.failures import Failures
 from nox_stages.run.output import Keyboard, Output
 from nox_stages.run.record import Attempt, Problem, TestResult
 from nox_stages_agent.job import BAD
 from nox_stages_agent.wire import Message
 
-_TEXT_LIMIT = 20_000
-_TEXT_BUDGET = 20_000_000  # for all failures of a run; later ones keep only their ends
 _MESSAGE_LIMIT = 1000
-
-
-def _shortened(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]}\n[... cut short; logs/failures.log has all of it ...]\n{text[-limit // 2 :]}"
 
 
 class Recorder:
     """Methods named `on_<kind>` take the events of that kind."""
 
     def __init__(
-        self,
-        plan: Plan,
-        place: Place,
-        output: Output,
-        known: list[str],
-        feed: Callable[[int, bytes], None],
-        *,
-        quiet: bool,
+        self, plan: Plan, place: Place, output: Output, known: list[str], feed: Callable[[int, bytes], None]
     ) -> None:
-        self._plan, self._place, self._output, self._known, self._feed, self._quiet = (
-            plan,
-            place,
-            output,
-            known,
-            feed,
-            quiet,
-        )
+        """`known` describes the known failures, in the agent's order. `feed` gives a rank input."""
+        self._plan = plan
+        self._project = place.project
+        self._output = output
+        self._known = known
+        self._feed = feed
         self._redactor = plan.redactor()
+        self._failures = Failures(place, output, self._redactor)
         self._attempts: dict[str, list[Attempt]] = {}
         self._collectors: dict[str, dict[int | None, Message]] = {}
-        self._unprinted: list[str] = []
         self._launcher_output = b""
-        self._budget = _TEXT_BUDGET
         self.collected: list[str] | None = None
         self.planned: list[str] = []
         self.cut = ""
@@ -71,7 +56,7 @@ class Recorder:
         self._output.take(event["rank"], event["data"], ending=event["ending"])
 
     def on_launch(self, event: Message) -> None:
-        self._print_what_pytest_did_not()
+        self._end_launch()
         if event["number"] > 1:
             self._output.mark_launch(event["number"])
             fresh = "fresh ranks" if self._plan.ranks else "a fresh process"
@@ -116,77 +101,59 @@ class Recorder:
 
     def on_attempt(self, event: Message) -> None:
         outcome, parts = event["outcome"], event["parts"]
-        first = (
-            next((part for part in parts if part["outcome"] == outcome), parts[0]) if outcome not in BAD else parts[0]
-        )
-        known = "" if event["known"] is None else self._known[event["known"]]
-        message = self._redactor.text(first["message"])[:_MESSAGE_LIMIT]
-        details = {}
-        if outcome in BAD or outcome == "flaky":
-            message = message if first["rank"] is None else f"rank {first['rank']}: {message}"
-            heading = f"{outcome.upper()} {self._redactor.test_id(event['test'])}" + f" (known: {known})" * bool(known)
-            headline = "" if first["rank"] is not None else message.partition("\n")[0]
-            text, block = self._write_up(heading, headline, parts)
-            details = {
-                "text": text,
-                "rank": first["rank"],
-                "file": first.get("file", ""),
-                "line": first.get("line", 0),
-            }
-            if outcome == "failed" and not self._plan.ranks and not self._plan.stage.command:
-                self._unprinted.append(block)
-            elif outcome in BAD:
-                self._print(
-                    f"{heading}\n{message}"
-                    if self._plan.stage.command and outcome == "failed" and not self._plan.ranks
-                    else block
-                )
+        # Failures come sorted, with the cause first.
+        first = parts[0] if outcome in BAD else next(part for part in parts if part["outcome"] == outcome)
         attempt = Attempt(
             launch=event["launch"],
             outcome=outcome,
             duration=round(event["duration"], 4),
-            message=message,
-            known=known,
-            **details,
+            message=self._redactor.text(first["message"])[:_MESSAGE_LIMIT],
+            known="" if event["known"] is None else self._known[event["known"]],
         )
+        if outcome in (*BAD, "flaky"):
+            attempt = self._told(event["test"], attempt, first, parts)
         self._attempts.setdefault(event["test"], []).append(attempt)
 
-    def _write_up(self, heading: str, headline: str, parts: list[Part]) -> tuple[str, str]:
-        """Log a failure whole. Returns its text for the record, and with its heading for the terminal."""
-        text = self._redactor.text(failure_text.render(parts, self._place.outside))
-        self._output.log("failures", f"==== {heading}\n{headline}\n{text}\n\n".encode(errors="backslashreplace"))
-        kept = _shortened(text, _TEXT_LIMIT if self._budget > 0 else 400)
-        self._budget -= len(kept)
-        shown = _shortened(text, 10 * _TEXT_LIMIT) if self._budget > 0 else kept
-        return kept, "\n".join(filter(None, [heading, headline, shown]))
-
-    def _print(self, block: str) -> None:
-        if not self._quiet:
-            heading, _, rest = block.partition("\n")
-            console.show(f"\n{console.paint(f'____ {heading} ____', 'bad')}\n{rest}\n")
+    def _told(self, test: str, attempt: Attempt, first: Part, parts: list[Part]) -> Attempt:
+        """Tell of an attempt that went wrong. Returns it with the details."""
+        rank, message = first["rank"], attempt.message
+        heading = f"{attempt.outcome.upper()} {self._redactor.test_id(test)}"
+        if attempt.known:
+            heading += f" (known: {attempt.known})"
+        headline = message.partition("\n")[0] if rank is None else ""  # ranks have their own
+        kept, shown = self._failures.write_up(heading, headline, parts)
+        if attempt.outcome == "failed" and rank is None:
+            if self._plan.stage.command:  # its output has just gone by
+                self._failures.show(heading, headline)
+            else:
+                self._failures.hold(heading, shown)
+        elif attempt.outcome in BAD:
+            self._failures.show(heading, shown)
+        message = message if rank is None else f"rank {rank}: {message}"
+        return replace(
+            attempt, message=message, text=kept, rank=rank, file=first.get("file", ""), line=first.get("line", 0)
+        )
 
     def _say(self, text: str) -> None:
-        if not self._quiet:
+        if not self._output.quiet:
             console.say(text)
 
     def on_summarised(self, _: Message) -> None:
         self._settle_collectors()
-        self._unprinted.clear()
+        self._failures.drop_held()
 
-    def _print_what_pytest_did_not(self) -> None:
-        """It prints failures at the end of its session, which a crash or timeout takes away."""
+    def _end_launch(self) -> None:
         self._settle_collectors()
-        for block in self._unprinted:
-            self._print(block)
-        self._unprinted.clear()
+        self._failures.show_held()
 
     def on_problem(self, event: Message) -> None:
         self._settle_collectors()
         message = self._redactor.text(event["message"])
-        text, block = self._write_up(message.partition("\n")[0], message.partition("\n")[2], event["parts"])
-        if text:
-            self._print(block)
-        self.problems.append(Problem(message, text))
+        heading, _, rest = message.partition("\n")
+        kept, shown = self._failures.write_up(heading, rest, event["parts"])
+        if kept:
+            self._failures.show(heading, shown)
+        self.problems.append(Problem(message, kept))
 
     def on_unlaunched(self, event: Message) -> None:
         output = self._redactor.text(self._launcher_output.decode(errors="replace"))
@@ -197,7 +164,7 @@ class Recorder:
         self.problems.append(Problem(self.not_ours(event["paths"])))
 
     def not_ours(self, paths: list[str]) -> str:
-        found = (name for path in paths for name in selection.holders(self._place.project, path))
+        found = (name for path in paths for name in selection.holders(self._project, path))
         holders = [name for name in dict.fromkeys(found) if name != self._plan.name]
         step = (
             f"That is for {' or '.join(holders)}: run `nox -s {holders[0]} -- ...`"
@@ -208,7 +175,7 @@ class Recorder:
 
     def on_leftovers(self, event: Message) -> None:
         for name in event["names"]:
-            self.leftovers.append(_shortened(self._redactor.text(name), 400))
+            self.leftovers.append(self._redactor.text(name))
             console.warn(f"ended a process that was left behind: {self.leftovers[-1]}")
 
     def on_runner(self, event: Message) -> None:
@@ -216,7 +183,7 @@ class Recorder:
 
     def on_done(self, event: Message) -> None:
         self.cancelled = event["cancelled"]
-        self._print_what_pytest_did_not()
+        self._end_launch()
 
     def repeats_tests(self) -> bool:
         """Whether several processes ran the same test at once, as under xdist's `--dist=each`."""

@@ -184,4 +184,4 @@ def _name(pid: int, entry: str | None) -> str:
         command = " ".join(system.read_proc(pid, "cmdline").decode(errors="replace").replace("\0", " ").split())
         variables = "\0" + system.read_proc(pid, "environ").decode(errors="replace")
         test = variables.partition("\0PYTEST_CURRENT_TEST=")[2].partition("\0")[0].rpartition(" (")[0]
-    return f"{command or 'a process'} (pid {pid}{f', from {test}' if test else ''})"
+    return f"{command[:300] or 'a process'} (pid {pid}{f', from {test}' if test else ''})"
