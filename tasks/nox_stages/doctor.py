@@ -12,10 +12,12 @@ from nox_stages import console, gpus, machine
 from nox_stages.call import Call
 from nox_stages.errors import Skipped, StageError
 from nox_stages.install import interpreters
+from nox_stages.places.engine import find_engine
 from nox_stages.places.place import Place
 from nox_stages.plan.matrix import cells, session_name
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.run.readiness import obstacles
+from nox_stages.settings.model import Container
 
 
 def _output(*command: str) -> str:
@@ -35,15 +37,14 @@ def _output(*command: str) -> str:
     return (done.stdout or done.stderr).strip()
 
 
+def _version(program: str) -> str:
+    """The first line with a number. nvcc has a copyright year before its release."""
+    numbered = [line.strip() for line in _output(program, "--version").splitlines() if any(map(str.isdigit, line))]
+    return next((line for line in numbered if "release" in line), numbered[0] if numbered else "present")
+
+
 def _versions(*programs: str) -> list[str]:
-    found = []
-    for program in filter(shutil.which, programs):
-        lines = [line.strip() for line in _output(program, "--version").splitlines()]
-        telling = [line for line in lines if any(map(str.isdigit, line))]
-        found.append(
-            f"{program}: {next((line for line in telling if 'release' in line), telling[0] if telling else 'present')}"
-        )
-    return found
+    return [f"{program}: {_version(program)}" for program in programs if shutil.which(program)]
 
 
 def _pythons(uv: str) -> list[str]:
@@ -56,9 +57,6 @@ def _pythons(uv: str) -> list[str]:
 
 
 def _engines() -> Iterator[str]:
-    from nox_stages.places.engine import find_engine
-    from nox_stages.settings.model import Container
-
     for name in ("docker", "podman"):
         for version in _versions(name):
             try:
@@ -119,10 +117,10 @@ def doctor(call: Call) -> None:
         except Skipped as skip:
             console.show(f"{name}: {console.paint('skipped', 'warn')}: {skip}")
             continue
-        verdict = console.paint("not ready", "bad") if missing else console.paint("ready", "good")
-        console.show(
-            "\n".join([f"{name}: {verdict}", *(f"  - {' '.join(line.split())}" for line in (*missing, *notes))])
-        )
-        unready += [name] * bool(missing)
+        console.show(f"{name}: {console.paint('not ready', 'bad') if missing else console.paint('ready', 'good')}")
+        for line in (*missing, *notes):
+            console.show(f"  - {' '.join(line.split())}")
+        if missing:
+            unready.append(name)
     if unready:
         raise StageError(f"this machine cannot run {console.some(unready, 6)}; what is missing stands above")

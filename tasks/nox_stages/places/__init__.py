@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def open_place(project: Project, plan: Plan, grant: "Grant | None" = None) -> Iterator[Place]:
+def open_place(project: Project, plan: Plan, grant: "Grant | None" = None, image: str | None = None) -> Iterator[Place]:
+    """A new container gets the devices of `grant`, and with `image` it is of that very image id."""
     if plan.container is None:
         yield Place(project)
     elif plan.container.name:
@@ -23,5 +24,5 @@ def open_place(project: Project, plan: Plan, grant: "Grant | None" = None) -> It
     else:
         from nox_stages.places.new_container import started
 
-        with started(project, plan, grant) as place:
+        with started(project, plan, grant, image) as place:
             yield place

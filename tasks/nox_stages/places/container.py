@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -36,14 +37,15 @@ def no_python(where: str, container: Container, errors: list[str]) -> StageError
     )
 
 
-def lacks_program(errors: str) -> bool:
-    return bool(
-        re.search(r"executable file .*not found|exec.*no such file or directory|nox-stages: too old", errors, re.I)
-    )
+def lacks_python(python: str, errors: str) -> bool:
+    """Whether an engine's complaint is about this program, and not about a hook or a runtime of its own."""
+    named = rf"""["`'\s]{re.escape(python)}["`':\s]"""
+    return "nox-stages: too old" in errors or bool(re.search(named + r".*(not found|no such file)", errors, re.I))
 
 
 class InContainer(Place):
     scripts, exe, separator = "bin", "", ":"
+    exec_options: tuple[str, ...] = ()
 
     def __init__(self, project: Project, engine: Engine, details: dict[str, Any], python: str) -> None:
         super().__init__(project)
@@ -61,6 +63,7 @@ class InContainer(Place):
         ]
         self._mounts = sorted(mounts, key=lambda pair: -len(pair[0].parts))
         self._told: set[str] = set()
+        self._opened = time.time()
 
     def mounted(self, path: Path) -> str | None:
         for real in (path, path.resolve()):
@@ -107,20 +110,21 @@ class InContainer(Place):
     def supervisor(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
         # The stage's variables follow on its input, so none is on a command line.
         main = self.inside(self.agent / "__main__.py")
-        return [
-            self.engine.program,
-            "exec",
-            "--interactive",
-            self.id,
-            self._python,
-            "-I",
-            "-S",
-            main,
-        ], os.environ
+        enter = [self.engine.program, "exec", "--interactive", *self.exec_options, self.id]
+        return [*enter, self._python, "-I", "-S", main], os.environ
 
     def hand_back(self) -> list[str]:
         root, workshop = self.project.root, self.project.workshop
         return [self.inside(folder) for folder in (root, *([] if workshop.is_relative_to(root) else [workshop]))]
+
+    def handing_back(self) -> list[str]:
+        """Python's arguments to hand back what a supervisor that was killed could not."""
+        code = (
+            f"import sys; sys.path.insert(0, {self.inside(self.agent.parent)!a}); "
+            f"from nox_stages_agent.supervisor.container import hand_back; hand_back({self.hand_back()!a}, "
+            f"{self._opened})"
+        )
+        return ["-I", "-S", "-c", code]
 
     def uv(self) -> str:
         """uv's own program, put where the container sees it. Other systems fetch its Linux build."""
@@ -169,14 +173,16 @@ class InContainer(Place):
         return self._python
 
     def why_it_stopped(self, status: int | None, errors: str) -> str:
+        # An engine may still call a container running that has just died, so the proof is to run something in it.
+        is_alive = self.engine.ask("exec", self.id, self._python, *self.handing_back()).returncode == 0
         state = files.table(self.engine.inspect("container", self.id), "State")
-        limit = f" Its limit is {self._memory_limit / 2**20:.0f} MB." if self._memory_limit else ""
-        if state.get("OOMKilled") or (state.get("Running") and status == 137 and self._memory_limit):
+        limit = f" Its memory limit is {self._memory_limit / 2**20:.0f} MB." if self._memory_limit else ""
+        if state.get("OOMKilled") or (is_alive and status == 137 and self._memory_limit):
             return (
                 f"the container ran out of memory, and the kernel killed the stage.{limit} Raise `--memory`, "
                 "or use less."
             )
-        if not state.get("Running"):
+        if not is_alive:
             return (
                 "the container died while the stage ran: something stopped it, "
                 f"or killed its first process.{limit} `{self.engine.name} events` may say what."

@@ -54,10 +54,8 @@ def find_engine(container: Container) -> Engine:
                 # podman may be installed under docker's name.
                 return Engine("podman" if "Podman" in answer.stdout.partition("\n")[0] else name, program)
             complaints.append(f"{name} is installed, but its engine does not answer: {answer.stderr.strip()[-300:]}")
-    cause = (
-        "; ".join(complaints)
-        or f"no container engine: {' and '.join(names)} {'are' if names[1:] else 'is'} not on PATH"
-    )
+    absent = f"{container.engine} is not on PATH" if container.engine else "neither docker nor podman is on PATH"
+    cause = "; ".join(complaints) or f"no container engine: {absent}."
     raise StageError(
         f"{cause}\nInstall or start {' or '.join(names)}, or run the stage on this machine with `-- --stage-host`."
     )

@@ -1,6 +1,7 @@
 """Makes a stage's image present: pulls it, or builds it from a Containerfile."""
 
 import os
+import re
 
 from nox_stages import console, files
 from nox_stages.errors import StageError
@@ -12,8 +13,10 @@ from nox_stages.settings.model import Container
 
 
 def _long(project: Project, engine: Engine, words: list[str], title: str, timeout: float) -> Result:
+    # An attestation holds the time, so with one each build would have a new id, and so a new environment.
+    env = {"BUILDX_NO_DEFAULT_ATTESTATIONS": "1", **os.environ}
     with console.working(title) as progress:
-        return run_tool(Place(project), [engine.program, *words], dict(os.environ), timeout, on_output=progress)
+        return run_tool(Place(project), [engine.program, *words], env, timeout, on_output=progress)
 
 
 def image_name(project: Project, container: Container) -> str:
@@ -21,15 +24,21 @@ def image_name(project: Project, container: Container) -> str:
     return container.image or f"localhost/nox-stages-{files.digest(built_from)[:12]}"
 
 
+def can_be_pulled(name: str) -> bool:
+    return not name.startswith("localhost/")  # that prefix marks what was built here
+
+
 def image_id(project: Project, engine: Engine, container: Container, timeout: float) -> str:
     name = image_name(project, container)
     if container.build:
-        words = ["build", "--file", container.build, "--tag", name, "--", container.context]
+        # Where containers reach their packages only over the host's network, so does the build.
+        network = ["--network=host"] if re.search(r"--net(work)?[= ]host\b", " ".join(container.options)) else []
+        words = ["build", *network, "--file", container.build, "--tag", name, "--", container.context]
         built = _long(project, engine, words, f"building the image from {container.build}", timeout)
         if not built.ok:
             raise StageError(f"could not build {container.build}: {engine.name} {built.how}\n{built.output[-4000:]}")
     details = engine.inspect("image", name)
-    if details is None and not name.startswith("localhost/"):  # that prefix marks what was built here
+    if details is None and can_be_pulled(name):
         pulled = _long(project, engine, ["pull", name], f"pulling {name}", timeout)
         if not pulled.ok:
             raise StageError(

@@ -1,9 +1,11 @@
 """`container.image` and `container.build`: a container for one stage, which ends with Nox whatever happens."""
 
+import csv
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,7 @@ from nox_stages.errors import StageError
 from nox_stages.places.container import (
     VERSION_CHECK,
     InContainer,
-    lacks_program,
+    lacks_python,
     no_python,
     python_candidates,
 )
@@ -53,9 +55,9 @@ def _target(path: Path) -> str:
 
 def _mount(path: Path, *flags: str) -> str:
     fields = ["type=bind", f"source={path}", f"target={_target(path)}", *flags]
-    return "--mount=" + ",".join(
-        '"' + field.replace('"', '""') + '"' if re.search('[,"]', field) else field for field in fields
-    )
+    row = io.StringIO()
+    csv.writer(row, lineterminator="").writerow(fields)  # the engines read it as CSV
+    return f"--mount={row.getvalue()}"
 
 
 def _mounts(project: Project, plan: Plan) -> list[str]:
@@ -69,10 +71,11 @@ def _mounts(project: Project, plan: Plan) -> list[str]:
     ]
     for name in _INSTALLER_PATHS:
         named += re.split("[, ]", plan.installer_variables[name].value) if name in plan.installer_variables else []
+    named = [path.removeprefix("file://") for path in named]
     paths = {(project.root / path).resolve() for path in named if path and "://" not in path}
     writable = [project.root, *([] if project.workshop.is_relative_to(project.root) else [project.workshop])]
     assert plan.container
-    theirs = " ".join(plan.container.options)
+    theirs = {piece for option in plan.container.options for piece in re.split("[:,=]", option)}
     readable = [
         path
         for path in sorted(paths)
@@ -91,10 +94,11 @@ def run_options(project: Project, plan: Plan) -> list[str]:
     def given(*names: str) -> bool:
         return any(option.partition("=")[0] in names for option in options)
 
+    shares_ipc = re.search(r"--ipc[= ](host|container:|ns:|none)", " ".join(options))
     return [
         *_mounts(project, plan),
         f"--workdir={_target(project.root)}",
-        *([] if given("--shm-size", "--ipc") else [f"--shm-size={_SHARED_MEMORY}"]),
+        *([] if given("--shm-size") or shares_ipc else [f"--shm-size={_SHARED_MEMORY}"]),
         # The image's own user could not write to the checkout. What root leaves there is handed back.
         *([] if given("--user", "-u", "--userns") else ["--user=0"]),
         *options,
@@ -102,49 +106,59 @@ def run_options(project: Project, plan: Plan) -> list[str]:
 
 
 @contextmanager
-def started(project: Project, plan: Plan, grant: "Grant | None") -> Iterator[InContainer]:
+def started(project: Project, plan: Plan, grant: "Grant | None", image: str | None) -> Iterator[InContainer]:
     container = plan.container
     assert container
     engine = find_engine(container)
-    image = image_id(project, engine, container, plan.stage.install.timeout)
-    label = container.image or f"the image built from {container.build}"
+    image = image or image_id(project, engine, container, plan.stage.install.timeout)
+    label = f"the image {container.image or f'built from {container.build}'}"
     options = [*run_options(project, plan), *(grant.container_options(engine.name) if grant else ())]
     errors = []
     for python in python_candidates(container):
         name = f"nox-stages-{plan.name}-{os.urandom(4).hex()}"
-        command = [
-            engine.program,
-            "run",
-            "--rm",
-            "--interactive",
-            *options,
-            f"--name={name}",
-            f"--entrypoint={python}",
-            image,
-        ]
-        with _removed_afterwards(engine, name), Supervisor(_Start(project, command), {}) as first:
+        run = ["run", "--rm", "--interactive", *options, f"--name={name}", f"--entrypoint={python}", image]
+        with ExitStack() as stack:
+            stack.callback(engine.ask, "rm", "--force", name)  # normally it has removed itself
+            tidying = stack.enter_context(ExitStack())  # unwinds once the first process has ended
+            first = stack.enter_context(Supervisor(_Start(project, [engine.program, *run]), {}))
             try:
                 next(first.messages())
             except StageError as error:
-                errors.append(str(error))
-                if lacks_program(errors[-1]):
+                cause = _cause(engine, name, run, str(error))
+                errors.append(cause)
+                if lacks_python(python, cause):
                     continue
-                raise StageError(
-                    f"{engine.name} could not start {label}. Check `container.options`.\n{error}"
-                ) from None
+                raise StageError(f"{engine.name} could not start {label}. {_advice(cause)}\n{cause}") from None
             first.order("hold")
             details = engine.inspect("container", name)
             if details is None:
                 raise StageError(f"the container of {label} ended as soon as it started")
-            console.say(f"in a new container of {label} ({engine.name}, image {image.removeprefix('sha256:')[:12]})")
-            yield InContainer(project, engine, details, python)
+            console.say(f"in a new container of {label} ({engine.name}, {image.removeprefix('sha256:')[:12]})")
+            place = InContainer(project, engine, details, python)
+            tidying.callback(_tidy_up_if_it_died, first, place, run)
+            yield place
             return
-    raise no_python(label if container.build else f"the image {label}", container, errors)
+    raise no_python(label, container, errors)
 
 
-@contextmanager
-def _removed_afterwards(engine: Engine, name: str) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        engine.ask("rm", "--force", name)  # normally it has removed itself
+def _cause(engine: Engine, name: str, run: list[str], error: str) -> str:
+    """podman's service tells the docker client why a container cannot start only if it does not attach."""
+    if "unable to upgrade to tcp" not in error:
+        return error
+    engine.ask("rm", "--force", name)
+    return engine.ask(run[0], "--detach", *run[1:], "-c", "pass").stderr.strip() or error
+
+
+def _advice(error: str) -> str:
+    if re.search("CDI|nvidia.com/gpu|could not select device driver", error):
+        return "To pass GPUs it needs NVIDIA's Container Toolkit, and podman also needs `nvidia-ctk cdi generate`."
+    if "PermissionError" in error:
+        return 'It may not read the project. Under SELinux, add "--security-opt=label=disable" to `container.options`.'
+    return "Check `container.options`."
+
+
+def _tidy_up_if_it_died(first: Supervisor, place: InContainer, run: list[str]) -> None:
+    """What root left in the checkout would break the next run, so a second container hands it back."""
+    if not first.done:
+        place.engine.ask("rm", "--force", place.id)
+        place.engine.ask(*run, *place.handing_back())

@@ -64,7 +64,7 @@ class Place:
     def why_it_stopped(self, status: int | None, errors: str) -> str:
         """What to say when a supervisor ended without finishing."""
         how = "stopped answering" if status is None else system.describe_exit(status)
-        return f"the supervisor {how}. Run the stage again." + f"\n{errors}" * bool(errors)
+        return f"the supervisor {how}. Run the stage again.\n{errors}".rstrip()
 
 
 def _is_private_to_nox(folder: str) -> bool:

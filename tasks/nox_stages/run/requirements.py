@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from nox_stages import machine
+from nox_stages.errors import StageError
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan.plan import Plan
@@ -16,14 +17,9 @@ def missing_resources(plan: Plan, root: Path) -> list[str]:
     needs, missing = plan.stage.needs, []
     if needs.disk_gb and (free := shutil.disk_usage(root).free / machine.GIGABYTE) < needs.disk_gb:
         missing.append(f"{needs.disk_gb:g} GB of free disk (`needs.disk-gb`; there are {free:.1f})")
-    if (
-        needs.memory_gb
-        and (memory := machine.available_memory()) is not None
-        and memory / machine.GIGABYTE < needs.memory_gb
-    ):
-        missing.append(
-            f"{needs.memory_gb:g} GB of available memory (`needs.memory-gb`; there are {memory / machine.GIGABYTE:.1f})"
-        )
+    memory = machine.available_memory() if needs.memory_gb else None
+    if memory is not None and (free := memory / machine.GIGABYTE) < needs.memory_gb:
+        missing.append(f"{needs.memory_gb:g} GB of available memory (`needs.memory-gb`; there are {free:.1f})")
     return missing
 
 
@@ -35,14 +31,11 @@ def absent_programs(place: Place, plan: Plan, programs: list[str], first_in: str
         return [name for name in programs if not shutil.which(name, path=path)]
     if not programs:
         return []
-    answer = run_tool(
-        place,
-        [place.own_python(), "-I", "-S", "-c", _WHICH, *programs],
-        env,
-        120,
-        prepend={"PATH": first_in} if first_in else None,
-    )
-    return list(json.loads(answer.stdout)) if answer.ok else programs
+    command = [place.own_python(), "-I", "-S", "-c", _WHICH, *programs]
+    answer = run_tool(place, command, env, 120, prepend={"PATH": first_in} if first_in else None)
+    if not answer.ok:
+        raise StageError(f"could not look for programs in the container: Python {answer.how}\n{answer.output}")
+    return list(json.loads(answer.stdout))
 
 
 def missing_programs(place: Place, plan: Plan) -> list[str]:

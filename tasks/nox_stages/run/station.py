@@ -77,7 +77,7 @@ def _request(plan: Plan) -> "gpus.Request":
     )
 
 
-def _check_launcher(station: Station) -> None:
+def check_launcher(station: Station) -> None:
     launcher, environment = launchers.of(station.plan.stage), station.environment
     name = station.plan.stage.launcher
     if launcher.package and launcher.package not in environment.facts.packages:
@@ -112,7 +112,7 @@ def ready(project: Project, plan: Plan, policy: Policy) -> Iterator[Station]:
     with ExitStack() as stack:
         first_place = stack.enter_context(ExitStack())
         station = stack.enter_context(installed(project, plan, policy, first_place))
-        _check_launcher(station)
+        check_launcher(station)
         place = station.place
         if leases_devices(plan):  # only now, so that no GPU is held during a long build
             from nox_stages import gpus
@@ -125,7 +125,7 @@ def ready(project: Project, plan: Plan, policy: Policy) -> Iterator[Station]:
             mask = grant.container_variables if is_new_container else grant.host_variables
             devices = Devices(grant.count, grant.backend, grant.names, dict(mask))
             if is_new_container:
-                place = stack.enter_context(open_place(project, plan, grant))
+                place = stack.enter_context(open_place(project, plan, grant, place.image))
         if devices:
             plan = make_plan(project, msgspec.structs.replace(plan.request, devices=devices))
         yield Station(plan, place, station.environment)

@@ -1,0 +1,291 @@
+"""Stages in real containers: podman, and the docker client in front of podman's service."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import machine
+from gpu_playback import nvidia_uuid, write_tool
+from nox_stages_agent import system
+from projects import PASSING, Project, eventually
+
+OWNER = 4242
+SECRET = "hunter2-not-on-a-command-line"
+WAITS = """
+    import pathlib, time
+    def test_waits():
+        pathlib.Path("up").write_text("")
+        time.sleep(600)
+"""
+# A vendor's image: its Python is a venv, with a package that no index has, and its user is not root.
+VENDOR_SETUP = r"""
+import pathlib, sysconfig
+site = pathlib.Path(sysconfig.get_path("purelib"))
+(site / "six.py").write_text("BUILD = 'vendor'\ndef main():\n    import calc\n    print(BUILD, calc.two())\n")
+info = site / "six-0.1+vendor.dist-info"
+info.mkdir()
+(info / "METADATA").write_text("Metadata-Version: 2.1\nName: six\nVersion: 0.1+vendor\n")
+(info / "entry_points.txt").write_text("[console_scripts]\nvendor-tool = six:main\n")
+(info / "RECORD").write_text("six.py,,\n")
+"""
+VENDOR_IMAGE = f"""
+    FROM {machine.IMAGE}
+    COPY vendor.py /
+    RUN python3 -m venv --without-pip /opt/vendor && /opt/vendor/bin/python /vendor.py
+    ENV PATH=/opt/vendor/bin:/usr/bin:/bin OF_THE_IMAGE=kept
+    USER 77
+    ENTRYPOINT ["false"]
+"""
+
+
+def podman(*words):
+    return subprocess.run(["podman", *words], capture_output=True, text=True, timeout=120, check=False).stdout.split()
+
+
+def online():
+    """Options with which a container reaches the package index as this machine does."""
+    certificates = os.environ.get("SSL_CERT_FILE")
+    trust = [f"--volume={certificates}:/ca.pem:ro", "--env=SSL_CERT_FILE=/ca.pem"] if certificates else []
+    return ["--network=host", *trust]
+
+
+def containers(project):
+    return podman("ps", "--all", "--quiet", f"--filter=label={project.label}")
+
+
+def stage(project, *options, more="", **container):
+    container = container or {"image": machine.IMAGE}
+    if "name" not in container:
+        container["options"] = [*online(), f"--label={project.label}", *options]
+    keys = {"engine": project.engine, **container}
+    lines = [f"container.{key} = {json.dumps(value)}" for key, value in keys.items()]
+    return "\n".join(["[tool.nox-stages.stages.e2e]", *lines, more])
+
+
+def await_the_test(project, nox):
+    eventually(lambda: (project.root / "up").exists() or nox.process.poll() is not None, 200)
+    assert (project.root / "up").exists(), nox.output
+
+
+def not_handed_back(project):
+    """What the container made and still belongs to root. These tests run Nox itself as root, too."""
+    made = [project.root / "up", *project.root.glob(".nox/stages/envs/*_image-*/lib/**/*")]
+    return [path for path in made if path.lstat().st_uid != OWNER]
+
+
+@pytest.fixture(scope="module")
+def docker_host():
+    machine.image()
+    machine.program("docker")
+    with tempfile.TemporaryDirectory() as folder:  # short, as a socket's path must be
+        address = f"unix://{folder}/podman.sock"
+        with subprocess.Popen(["podman", "system", "service", "--time=0", address], cwd=folder) as service:
+            assert eventually(Path(folder, "podman.sock").exists)
+            yield address
+            service.terminate()
+
+
+@pytest.fixture
+def project(tmp_path_factory):
+    """All share one folder, and so its environments. Its name needs quoting, and another user owns it."""
+    machine.image()
+    machine.root()
+    project = Project(tmp_path_factory.getbasetemp() / "in a container")
+    project.clear()
+    project.engine, project.label = "podman", f"test-{os.urandom(8).hex()}"
+    os.chown(project.root, OWNER, OWNER)
+    yield project
+    for container in containers(project):
+        podman("rm", "--force", "--time=0", container)
+    project.end_survivors()
+
+
+@pytest.fixture(params=["podman", "docker"])
+def either(project, request):
+    project.engine = request.param
+    if request.param == "docker":
+        project.env |= {"DOCKER_HOST": request.getfixturevalue("docker_host"), "DOCKER_BUILDKIT": "0"}
+    return project
+
+
+@pytest.fixture
+def running(project):
+    """Starts a container that stays up."""
+
+    def start(*options):
+        label = f"--label={project.label}"
+        return podman("run", "--detach", label, *online(), *options, machine.IMAGE, "sleep", "900")[0]
+
+    return start
+
+
+def test_two_ranks_in_a_new_container(either):
+    test = f"""
+        import os, pathlib, shutil, time, calc
+
+        def test_inside():
+            assert os.path.exists("/run/.containerenv") and pathlib.Path("prepared").read_text() == "set"
+            assert (os.environ["WORLD_SIZE"], os.environ["PLAIN"], os.environ["NCCL_DEBUG"]) == ("2", "set", "WARN")
+            assert os.environ["A_TOKEN"] == {SECRET[:7]!r} + {SECRET[7:]!r}
+            assert not {{"UNLISTED", "HOST_PATH"}} & set(os.environ)
+            assert os.environ["TRITON_CACHE_DIR"].startswith(os.getcwd())
+            assert shutil.disk_usage("/dev/shm").total == 8 * 2**30
+            assert [calc.two, calc.three][int(os.environ["RANK"])]()
+            pathlib.Path("up").write_text("")
+            while not os.path.exists("seen"):
+                time.sleep(0.05)
+    """
+    more = """
+        launcher = "local"
+        env.PLAIN = "set"
+        pass-env = ["A_TOKEN", "HOST_PATH"]
+        needs.programs = ["python3"]
+        before = [["sh", "-c", "test -e /run/.containerenv && printf $PLAIN > prepared"]]
+    """
+    either.make({"tests/e2e/test_it.py": test}, stage(either, more=more))
+    shell = {"A_TOKEN": SECRET, "UNLISTED": "1", "NCCL_DEBUG": "WARN", "HOST_PATH": sys.executable}
+    nox = either.start("-s", "e2e", "coverage-report", **shell)
+    await_the_test(either, nox)
+    described = " ".join(podman("inspect", *containers(either)))
+    command_lines = str([system.read_proc(int(path.name), "cmdline") for path in Path("/proc").glob("[0-9]*")])
+    either.write({"seen": ""})
+    output = nox.finish()
+
+    assert '"Privileged": false' in described
+    assert SECRET not in command_lines + described + output + either.stored_text()
+    assert "HOST_PATH stays out of the container" in output
+    assert either.covered() == {"two", "three"}
+    assert list(either.report()["files"]) == ["src/calc/__init__.py"]
+    assert not_handed_back(either) == []
+    assert containers(either) == []
+
+
+def test_a_vendors_packages_are_used_and_never_replaced(project):
+    test = """
+        import os, subprocess, six
+
+        def test_vendor():
+            assert (six.BUILD, os.environ["OF_THE_IMAGE"]) == ("vendor", "kept")
+            assert subprocess.check_output(["vendor-tool"], text=True) == "vendor 2\\n"
+            site = os.path.dirname(six.__file__)
+            assert set(os.listdir(site)) - {"__pycache__"} == {"six-0.1+vendor.dist-info", "six.py"}
+    """
+    files = {"tests/e2e/test_it.py": test, "image/Containerfile": VENDOR_IMAGE, "image/vendor.py": VENDOR_SETUP}
+    project.make(files, stage(project, build="image/Containerfile", context="image"), deps=["six>=1.16"])
+    try:
+        assert "will be built" in project.nox("-s", "doctor")
+        project.nox("-s", "e2e")
+        assert project.run("e2e")["inputs"]["packages"]["six"] == "0.1+vendor"
+        assert "nothing has changed" in project.nox("-s", "e2e")
+    finally:
+        podman("rmi", project.run("e2e")["inputs"]["image_id"])
+
+
+def test_a_running_container_with_the_project_at_another_path(either, running):
+    name = running(f"--volume={either.root}:/elsewhere")
+    test = """
+        import os, sys, calc
+        def test_inside():
+            assert calc.two() and os.getcwd() == "/elsewhere" and sys.dont_write_bytecode
+    """
+    either.make({"tests/e2e/test_it.py": test}, stage(either, name=name))
+    either.nox("-s", "e2e", "coverage-report")
+    assert either.covered() == {"two"}
+    assert podman("inspect", "--format={{.State.Running}}", name) == ["true"]
+
+
+def test_a_running_container_that_cannot_serve(project, running):
+    for name, message in [
+        ("no-such-container", "does not exist in podman"),
+        (running(), "is not mounted in the container"),
+        (running(f"--volume={project.root}:/elsewhere:ro"), "may not write to /elsewhere"),
+    ]:
+        project.make({"tests/e2e/test_it.py": PASSING}, stage(project, name=name))
+        assert message in project.nox("-s", "e2e", ok=False)
+
+
+def test_no_engine_and_the_way_around_it(make, tmp_path):
+    project = make({"tests/e2e/test_it.py": PASSING}, '[tool.nox-stages.stages.e2e]\ncontainer.image = "any"')
+    output = project.nox("-s", "e2e", ok=False, PATH=str(tmp_path))
+    assert "neither docker nor podman is on PATH" in output
+    assert "--stage-host" in output
+    path = str(Path(sys.executable).parent)
+    project.nox("-s", "e2e", "--", "--stage-host", PATH=path)
+    assert project.root / "stage-results/runs/e2e_py{}.{}".format(*sys.version_info) in project.folders("e2e")
+
+
+def test_each_way_of_not_starting_has_its_message(either):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for settings, message in [
+            (stage(either, image="localhost/absent"), "the image localhost/absent is not in"),
+            (stage(either, image=machine.IMAGE, python="python9"), "there is no Python in the image"),
+            (stage(either, "--no-such-option"), "Check `container.options`"),
+            (stage(either, build="Containerfile"), "could not build Containerfile"),
+            (stage(either, image=f"127.0.0.1:{closed.getsockname()[1]}/absent"), "could not be pulled"),
+        ]:
+            files = {"tests/e2e/test_it.py": PASSING, "Containerfile": "FROM scratch\nCOPY absent /\n"}
+            either.make(files | {".dockerignore": ".nox"}, settings)
+            assert message in either.nox("-s", "e2e", ok=False)
+    assert containers(either) == []
+
+
+def test_running_out_of_memory_costs_one_test(project):
+    test = PASSING + "\ndef test_greedy():\n    assert b'x' * 2**30\n\ndef test_after():\n    pass\n"
+    project.make({"tests/e2e/test_it.py": test}, stage(project, "--memory=400m", "--memory-swap=400m"))
+    assert "ran out of memory" in project.nox("-s", "e2e", ok=False)
+    assert project.outcomes("e2e") == {"test_one": "passed", "test_greedy": "crashed", "test_after": "passed"}
+
+
+def test_a_stage_that_is_killed_for_memory_says_so(project):
+    test = """
+        import os, pathlib
+        def test_greedy():
+            pathlib.Path(f"/proc/{os.getppid()}/oom_score_adj").write_text("1000")  # the supervisor goes first
+            assert b"x" * 2**30
+    """
+    project.make({"tests/e2e/test_it.py": test}, stage(project, "--memory=400m", "--memory-swap=400m"))
+    assert "the container ran out of memory" in project.nox("-s", "e2e", ok=False)
+
+
+def started_and_waiting(project):
+    project.make({"tests/e2e/test_it.py": WAITS}, stage(project))
+    nox = project.start("-s", "e2e")
+    await_the_test(project, nox)
+    return nox
+
+
+def test_a_container_that_dies_is_named_and_its_files_handed_back(either):
+    nox = started_and_waiting(either)
+    podman("kill", *containers(either))
+    assert "the container died while the stage ran" in nox.finish(ok=False)
+    assert either.outcomes("e2e") == {"test_waits": "not-run"}
+    assert not_handed_back(either) == []
+    assert containers(either) == []
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+def test_a_cancelled_job_leaves_no_container(either, how):
+    nox = started_and_waiting(either)
+    nox.process.send_signal(how)
+    nox.finish(ok=False)
+    assert eventually(lambda: not containers(either))
+    assert not_handed_back(either) == []
+
+
+def test_only_the_leased_gpus_are_asked_of_the_engine(project, tmp_path):
+    """There is no GPU to pass, so podman refuses, and its complaint shows what it was asked for."""
+    write_tool(tmp_path, gpus=2, busy=[0])
+    project.make({"tests/e2e/test_it.py": PASSING}, stage(project, more="devices = 1"))
+    output = project.nox("-s", "e2e", ok=False, PATH=f"{tmp_path}:{project.env['PATH']}")
+    assert f"nvidia.com/gpu={nvidia_uuid(1)}" in output
+    assert nvidia_uuid(0) not in output
+    assert "Container Toolkit" in output
+    assert containers(project) == []
