@@ -25,35 +25,59 @@ def _holders(test: str) -> list[str]:
     return [test, plain, *(plain[: cut.start()] for cut in re.finditer("::|/", plain))]
 
 
+def _dotted(holder: str) -> str:
+    """A file or class as JUnit files name it, with a dot in front so that only whole names compare equal."""
+    return "." + re.sub(r"\.py(?=::|$)", "", holder).replace("/", ".").replace("::", ".")
+
+
+def _same_place(one: str, other: str) -> bool:
+    """A list may have been made from a folder above or below pytest's root."""
+    return one.endswith(other) or other.endswith(one)
+
+
 class Matcher:
-    """Looks entries up by name, as lists and suites both run to many thousands."""
+    """Looks entries up by name, as lists and suites both run to many thousands.
+
+    An entry's style says how its `test` reads:
+
+    - "id": a test id, what holds one, or a pattern with `*`.
+    - "junit": `dotted.module.Class,name`, or `dotted.module,` for a file that cannot be collected.
+    - "waiver": as "id", or the parameter of a test that runs pytest on those words, as TensorRT-LLM's do.
+    """
 
     def __init__(self, entries: list[Known]) -> None:
         self._entries = entries
         self._by_id: dict[str, list[int]] = {}
+        self._by_parameter: dict[str, list[int]] = {}
         self._by_function: dict[str, list[tuple[int, str]]] = {}
         self._patterns: list[tuple[int, str]] = []
         for number, entry in enumerate(entries):
-            if entry.style == "junit":  # "dotted.module.Class,name", as in a JUnit file
+            if entry.style == "junit":
                 owner, _, name = entry.test.partition(",")
                 self._by_function.setdefault(name, []).append((number, f".{owner}"))
-            elif "*" in entry.test:
-                self._patterns.append((number, entry.test))
-            else:
-                self._by_id.setdefault(entry.test, []).append(number)
+                continue
+            names = [entry.test]
+            if entry.style == "waiver":
+                self._by_parameter.setdefault(f"[{entry.test}]", []).append(number)
+                if "[" not in entry.test and " -" not in entry.test:  # several paths, and no option narrows them
+                    names += entry.test.split()
+            for name in names:
+                if "*" in name:
+                    self._patterns.append((number, name))
+                else:
+                    self._by_id.setdefault(name, []).append(number)
 
     def covering(self, test: str) -> list[int]:
         """The positions of the entries that name this test."""
+        plain = test.partition("[")[0]
+        parameters = test[len(plain) :]
         holders = _holders(test)
         found = {number for holder in holders for number in self._by_id.get(holder, ())}
+        found.update(self._by_parameter.get(parameters, ()))
         found.update(n for n, pattern in self._patterns if any(_matches_glob(pattern, one) for one in holders))
-        holder, _, function = holders[1].rpartition("::")
-        dotted = "." + re.sub(r"\.py(?=::|$)", "", holder).replace("/", ".").replace("::", ".")
-        for name in (function, function + test[len(holders[1]) :]):
-            # The list may have been made from a folder above or below pytest's root.
-            found.update(
-                n for n, owner in self._by_function.get(name, ()) if dotted.endswith(owner) or owner.endswith(dotted)
-            )
+        holder, function = plain.rsplit("::", 1) if "::" in plain else (plain, "")
+        for name in {function, function + parameters}:
+            found.update(n for n, owner in self._by_function.get(name, ()) if _same_place(owner, _dotted(holder)))
         return sorted(found)
 
     def skipping(self, test: str) -> int | None:

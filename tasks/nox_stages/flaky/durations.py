@@ -45,18 +45,22 @@ def read(project: Project, stage: str) -> dict[str, float]:
 def save(project: Project, runs: list[Run], complete: set[str]) -> None:
     """Tests that have gone are dropped only from the `complete` stages, all of whose tests the runs list."""
     for stage in sorted({run.stage for run in runs if run.tests} & project.settings.stages.keys()):
+        if project.settings.stages[stage].command:  # one test, which is never shared out
+            continue
         tests = [test for run in runs if run.stage == stage for test in run.tests]
         path = _path(project, stage)
         stored = _load(path)
         timings = stored.stages.get(stage, {})
         if stage in complete:
             timings = {test.id: timings[test.id] for test in tests if test.id in timings}
+        for test in tests:
+            if test.outcome == "skipped":  # it may run elsewhere, so an earlier time stands
+                timings.setdefault(test.id, 0.0)
         # Sorted so that, of a test's several runs, the longest stays.
-        timings |= {
-            test.id: round(test.duration, 3)
-            for test in sorted(tests, key=lambda test: test.duration)
-            if test.outcome != "not-run"
-        }
+        ran = sorted(
+            (test for test in tests if test.outcome not in ("skipped", "not-run")), key=lambda one: one.duration
+        )
+        timings |= {test.id: round(test.duration, 3) for test in ran}
         stored.stages[stage] = timings
         files.write_whole(path, msgspec.json.format(msgspec.json.encode(stored, order="sorted"), indent=1) + b"\n")
         console.say(

@@ -5,10 +5,11 @@ import os
 import re
 from functools import cached_property
 from itertools import accumulate
+from pathlib import PurePosixPath
 
 from nox_stages.errors import StageError, nearest
 from nox_stages.flaky import lists
-from nox_stages.flaky.lists import Found
+from nox_stages.flaky.entries import Entry, Found
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
@@ -16,6 +17,17 @@ from nox_stages.run.record import Listed, State, TestResult
 from nox_stages.settings.model import listed
 from nox_stages_agent.job import BAD, Known
 from nox_stages_agent.known import Matcher
+
+# TensorRT-LLM's waivers may name a compute capability in place of a GPU.
+_MODELS = {
+    "sm80": ("A100", "A30"),
+    "sm86": ("A10", "A10G", "A40"),
+    "sm89": ("L4", "L20", "L40", "L40S"),
+    "sm90": ("H100", "H200", "H20", "GH200"),
+    "sm100": ("B200", "GB200"),
+    "sm103": ("B300", "GB300"),
+    "sm120": ("RTX PRO 6000", "RTX 5090", "RTX 5080"),
+}
 
 
 def remark_on(entry: Listed) -> str | None:
@@ -29,6 +41,8 @@ def remark_on(entry: Listed) -> str | None:
 
 def names_device(wanted: str, name: str) -> bool:
     """Whole words only, so that A10 is not A100. DGX_H100 names a machine of H100s."""
+    if models := _MODELS.get(wanted.lower()):
+        return any(names_device(model, name) for model in models)
     words = re.findall(r"[a-z0-9]+", name.lower())
     runs = {joined for start in range(len(words)) for joined in accumulate(words[start:])}
     asked = [word for word in re.findall(r"[a-z0-9]+", wanted.lower()) if word not in ("dgx", "hgx")]
@@ -60,8 +74,8 @@ class KnownFailures:
 
     @cached_property
     def _device_names(self) -> list[str]:
-        if self._plan.request.devices:
-            return list(self._plan.request.devices.names)
+        if (devices := self._plan.request.devices) and devices.names:  # Slurm does not say which it gives
+            return list(devices.names)
         from nox_stages import gpus
 
         found = gpus.survey(self._plan.request.shell)
@@ -71,7 +85,7 @@ class KnownFailures:
     def _in_scope(self) -> list[Found]:
         plan = self._plan
 
-        def applies(entry: lists.Entry) -> bool:
+        def applies(entry: Entry) -> bool:
             scopes = (
                 (entry.stage, plan.name),
                 (entry.label, plan.request.options.label),
@@ -101,39 +115,52 @@ class KnownFailures:
             return ()
         matcher = Matcher(list(map(_as_known, self._in_scope)))
         matched = {number for test in collected or () for number in matcher.covering(test)}
-        outcomes: dict[int, set[str]] = {}
+        results: dict[int, list[TestResult]] = {}
         for test in tests:
             for number in matcher.covering(test.id):
-                outcomes.setdefault(number, set()).add(test.outcome)
-        return tuple(
-            self._reviewed(found, outcomes.get(number, set()), None if collected is None else number in matched)
-            for number, found in enumerate(self._in_scope)
-        )
-
-    def _reviewed(self, found: Found, outcomes: set[str], matched: bool | None) -> Listed:
-        def as_listed(state: State) -> Listed:
-            return Listed(where=found.where, test=found.entry.test, state=state, until=str(found.entry.until or ""))
-
-        if _has_expired(found):
-            return as_listed("expired")
-        if outcomes & {"known-failure", "flaky", *BAD}:
-            return as_listed("failing")
-        if outcomes & {"passed", "xpassed"} and "not-run" not in outcomes:
-            return as_listed("passing")
-        if outcomes or matched is not False:
-            return as_listed("skipped" if outcomes == {"skipped"} else "untried")
-        return as_listed("elsewhere" if self._may_be_another_stages(found) else "unmatched")
+                results.setdefault(number, []).append(test)
+        # Files that were skipped whole or could not be imported, so that their tests are unknown.
+        unread = {test.id for test in tests} - set(collected or ())
+        reviews = []
+        for number, found in enumerate(self._in_scope):
+            state = _shown_by(results.get(number, []), found, is_narrowed=collected is None)
+            is_missing = collected is not None and number not in matched and number not in results
+            if state == "untried" and is_missing and not _may_lie_in(found, unread):
+                state = "elsewhere" if self._may_be_another_stages(found) else "unmatched"
+            entry = found.entry
+            reviews.append(Listed(where=found.where, test=entry.test, state=state, until=str(entry.until or "")))
+        return tuple(reviews)
 
     def _may_be_another_stages(self, found: Found) -> bool:
         if listed(found.entry.stage) == (self._plan.name,):
             return False
         path = found.entry.test.partition("::")[0]
         others = set(selection.stages_with_tests(self._project)) - {self._plan.name}
-        if "*" in path or any(
-            self._project.settings.stages[name].source or self._project.settings.stages[name].command for name in others
-        ):
-            return bool(others)
+        stages = self._project.settings.stages
+        if "*" in path or any(stages[name].source for name in others):
+            return any(not stages[name].command for name in others)
         return os.path.exists(path) and bool(others & set(selection.holders(self._project, path)))
+
+
+def _shown_by(results: list[TestResult], found: Found, *, is_narrowed: bool) -> State:
+    """What the tests that an entry covers have to say of it."""
+    outcomes = {test.outcome for test in results}
+    if _has_expired(found):
+        return "expired"
+    if outcomes & {"known-failure", "flaky", *BAD}:
+        return "failing"
+    if outcomes == {"skipped"}:
+        return "skipped"
+    # One passing test of a listed file says nothing of those that were left out.
+    all_ran = "not-run" not in outcomes and (not is_narrowed or found.entry.test in (test.id for test in results))
+    return "passing" if all_ran and outcomes & {"passed", "xpassed"} and "xfailed" not in outcomes else "untried"
+
+
+def _may_lie_in(found: Found, unread: set[str]) -> bool:
+    path = found.entry.test.partition("::")[0]
+    if found.style == "junit":
+        return any(PurePosixPath(one).stem in re.split("[.,]", path) for one in unread)
+    return any("*" in path or PurePosixPath(path).is_relative_to(one) for one in unread)
 
 
 def _has_expired(found: Found) -> bool:

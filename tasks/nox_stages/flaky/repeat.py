@@ -1,9 +1,9 @@
 """`flaky`: repeats tests in their own stage's conditions, and says what the count proves."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,66 +12,32 @@ from nox_stages import console, files, locks
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.flaky import rates
+from nox_stages.flaky.counts import Counts
 from nox_stages.flaky.known_failures import KnownFailures
 from nox_stages.plan import selection
 from nox_stages.plan.matrix import cells
 from nox_stages.plan.plan import make_plan
+from nox_stages.project.project import Project
 from nox_stages.run import record, station, store
 from nox_stages.run.attendance import Attendance
-from nox_stages.run.record import Run
 from nox_stages.run.stage import blank_record, plan_here, refuse_other_platforms
 from nox_stages.settings.rules import missing
-from nox_stages_agent.job import BAD
 
 _USUAL_TRIES = 30
-_THE_STAGE = "(outside any test)"
+# pytest's options whose value could pass for a test or a stage.
+_TAKE_A_VALUE = ("-k", "-m", "-c", "-p", "-o", "--deselect", "--ignore", "--ignore-glob", "--rootdir", "--basetemp")
 _USAGE = "nox -s flaky -- tests/test_x.py::test_y --stage-repeat 50"
-
-
-class Counts:
-    def __init__(self) -> None:
-        self.tries: dict[str, int] = {}
-        self.failures: dict[str, dict[str, list[int]]] = {}  # by test and message, the seeds
-        self._examples: dict[str, str] = {}
-        self._runs = 0
-
-    def add(self, run: Run) -> None:
-        self._runs += 1
-        for test in run.tests:
-            self.tries[test.id] = self.tries.get(test.id, 0) + (test.outcome not in ("skipped", "not-run"))
-            if test.outcome in (*BAD, "flaky"):
-                self._fail(test.id, f"{test.outcome}: {test.message}", run)
-        if run.problems:
-            self._fail(_THE_STAGE, run.problems[0].message, run)
-        if _THE_STAGE in self.failures:
-            self.tries[_THE_STAGE] = self._runs
-
-    def _fail(self, test: str, message: str, run: Run) -> None:
-        # A numerical test misses its tolerance by another amount each time, and it is one fault.
-        first_line = message.partition("\n")[0][:300]
-        example = self._examples.setdefault(re.sub(r"0x[0-9a-f]+|-?\d+\.\d+(e[-+]?\d+)?", "#", first_line), first_line)
-        self.failures.setdefault(test, {}).setdefault(example, []).append(run.inputs.seed)
-
-    def failed(self, test: str) -> int:
-        return sum(map(len, self.failures.get(test, {}).values()))
-
-    def lines(self) -> Iterator[str]:
-        for test, tries in self.tries.items():
-            yield f"{test}: {rates.describe(self.failed(test), tries) if tries else 'never ran, which proves nothing'}"
-            for message, seeds in sorted(self.failures.get(test, {}).items(), key=lambda group: -len(group[1])):
-                yield f"    {len(seeds)} x {message}"
-                yield f"        seeds: {', '.join(map(str, seeds))}"
 
 
 @contextmanager
 def _progress(title: str, total: int) -> Iterator[Callable[[int, int], None]]:
     if not console.is_live():
-        step = max(1, total // 10)
-        yield (
-            lambda done, failed: (
-                console.say(f"{title}: {done} of {total} done, {failed} failed") if done % step == 0 else None
-            )
-        )
+
+        def report(done: int, failed: int) -> None:
+            if done % max(1, total // 10) == 0:
+                console.say(f"{title}: {done} of {total} done, {failed} failed")
+
+        yield report
         return
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
@@ -136,28 +102,34 @@ def _show_logs(folder: Path) -> None:
 
 def _sort_words(call: Call) -> tuple[dict[str, list[str]], list[str]]:
     """The named tests by stage, and the words that are for pytest. A stage's name stands for all of it."""
-    stages = call.project.settings.stages
-    named = [word for word in call.options.words if word in stages and not os.path.exists(word)]
-    by_stage: dict[str, list[str]] = {name: [] for name in named}
-    rest: list[str] = []
-    for word in call.options.words:
+    named, tests, rest = [], [], []
+    for previous, word in pairwise(("", *call.options.words)):
         path = word.partition("::")[0]
-        is_value = bool(rest) and rest[-1] in ("-k", "-m", "-c", "-p", "-o", "--deselect", "--ignore")
-        if word in named:
-            continue
-        if word.startswith("-") or is_value or not ("::" in word or path.endswith(".py") or os.path.isdir(path)):
+        if word.startswith("-") or previous in _TAKE_A_VALUE:
             rest.append(word)
-            continue
-        if not named and (fault := missing(call.project.root, path)):
-            raise StageError(fault)
-        holders = named or selection.holders(call.project, word)
-        if not holders:
-            raise StageError(f"no stage holds {word}. See the stages' `tests`, and pytest's `testpaths`.")
-        # A file that several stages run alike goes to the first; markers and folders may split it.
-        is_split = os.path.isdir(path) or any(stages[name].marker for name in holders)
-        for name in holders if is_split or named else holders[:1]:
-            by_stage.setdefault(name, []).append(word)
+        elif word in call.project.settings.stages and not os.path.exists(word):
+            named.append(word)
+        elif "::" in word or path.endswith(".py") or os.path.isdir(path):
+            tests.append(word)
+        else:
+            rest.append(word)
+    by_stage: dict[str, list[str]] = {name: [] for name in named}
+    for test in tests:
+        for name in named or _stages_of(call.project, test):
+            by_stage.setdefault(name, []).append(test)
     return by_stage, rest
+
+
+def _stages_of(project: Project, test: str) -> list[str]:
+    path = test.partition("::")[0]
+    if fault := missing(project.root, path):
+        raise StageError(fault)
+    holders = selection.holders(project, test)
+    if not holders:
+        raise StageError(f"no stage holds {test}. See the stages' `tests`, and pytest's `testpaths`.")
+    # A file that several stages run alike goes to the first; markers and folders may split it.
+    is_split = os.path.isdir(path) or any(project.settings.stages[name].marker for name in holders)
+    return holders if is_split else holders[:1]
 
 
 def repeat(call: Call) -> None:
@@ -174,9 +146,13 @@ def repeat(call: Call) -> None:
             console.say(
                 f"repeating {console.some(tests) or 'the stage'} {console.count(tries, 'time')}, as {name} runs it"
             )
-            _repeat_in(call, name, [*tests, *rest], tries, counts, may_be_empty=len(by_stage) > 1)
+            # Only a word that another stage has too may turn out to hold nothing for this one.
+            elsewhere = {test for other, theirs in by_stage.items() if other != name for test in theirs}
+            may_be_empty = bool(tests) and elsewhere.issuperset(tests)
+            _repeat_in(call, name, [*tests, *rest], tries, counts, may_be_empty=may_be_empty)
     finally:  # what was counted before Ctrl-C still holds
-        console.show("\n".join(counts.lines()))
+        for line in counts.lines():
+            console.show(line)
     if counts.failures:
         logs = files.shown(call.project.results / "flaky")
         raise StageError(

@@ -28,7 +28,7 @@ def _names(test: str, stage: str) -> tuple[str, str]:
     return ".".join(holders), name + bracket + parameters
 
 
-def _earlier(case: Element, prefix: str, attempts: list[Attempt]) -> None:
+def _other_attempts(case: Element, prefix: str, attempts: list[Attempt]) -> None:
     for attempt in attempts:
         tag = prefix + ("Error" if attempt.outcome in ("crashed", "timeout") else "Failure")
         _add(_add(case, tag, message=attempt.message, type=attempt.outcome), "stackTrace", attempt.text)
@@ -39,20 +39,17 @@ def _case(suite: Element, test: TestResult, run: Run) -> None:
     case = _add(suite, "testcase", classname=owner, name=name, time=f"{test.duration:.3f}")
     failures = [attempt for attempt in test.attempts if attempt.outcome in (*BAD, "flaky")]
     if test.outcome in BAD:
-        _add(
-            case,
-            "failure" if test.outcome == "failed" else "error",
-            failures[-1].text,
-            message=failures[-1].message,
-            type=test.outcome,
-        )
-        _earlier(case, "rerun", failures[:-1])
+        # The attempt that decided the outcome: a later one may have skipped, or failed in a listed way.
+        deciding = next(one for one in reversed(failures) if one.outcome == test.outcome and not one.known)
+        tag = "failure" if test.outcome == "failed" else "error"
+        _add(case, tag, deciding.text, message=deciding.message, type=test.outcome)
+        _other_attempts(case, "rerun", [one for one in failures if one is not deciding])
     elif test.outcome == "not-run":
         _add(case, "error", message="the stage ended before this test had run", type=test.outcome)
     elif test.outcome == "flaky":
         if run.fail_on_flaky:
             _add(case, "failure", message=f"passed only on a retry: {test.message}", type=test.outcome)
-        _earlier(case, "flaky", failures)
+        _other_attempts(case, "flaky", failures)
     elif test.outcome == "known-failure":
         _add(
             case,

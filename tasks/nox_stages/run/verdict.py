@@ -35,7 +35,8 @@ def reasons_to_fail(
 ) -> list[str]:
     reasons = [problem.message for problem in problems]
     if red := tuple(test for test in tests if test.outcome in RED or (fail_on_flaky and test.outcome == "flaky")):
-        reasons.append(record.tally(red) + " (`fail-on-flaky`)" * any(test.outcome == "flaky" for test in red))
+        has_flaky = any(test.outcome == "flaky" for test in red)
+        reasons.append(f"{record.tally(red)} (`fail-on-flaky`)" if has_flaky else record.tally(red))
     ran = record.executed(tests)
     if not reasons and ran < min_tests:
         if ran:

@@ -68,11 +68,13 @@ class Ledger:
     def record(self, test: str, launch: int, duration: float, parts: list[Part]) -> None:
         outcomes = [part["outcome"] for part in parts if part["outcome"] in WORST_FIRST]
         outcome = min(outcomes, key=WORST_FIRST.index)
-        entry = None
-        if outcome in BAD:
-            # Only the first failure counts: what it did to other ranks says nothing of its cause.
-            entry = self._known.excusing(test, _what_went_wrong(parts[0]))
+        # Only the first failure counts: what it did to other ranks says nothing of its cause.
+        entry = self.excusing(test, parts[0]) if outcome in BAD else None
         self._enter(test, launch, outcome, duration, parts, entry)
+
+    def excusing(self, test: str, part: Part) -> int | None:
+        """The position of the known failure that accounts for what went wrong in a test or a file."""
+        return self._known.excusing(test, _what_went_wrong(part))
 
     def _enter(
         self, test: str, launch: int, outcome: str, duration: float, parts: list[Part], entry: int | None

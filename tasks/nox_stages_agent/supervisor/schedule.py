@@ -33,6 +33,6 @@ def shuffled(tests: list[str], seed: int) -> list[str]:
     def position(test: str) -> list[bytes]:
         path, *names = test.partition("[")[0].split("::")
         steps = [*path.split("/"), *names[:-1], test]
-        return [sha256(repr((seed, steps[: n + 1])).encode()).digest() for n in range(len(steps))]
+        return [sha256(ascii((seed, steps[: n + 1])).encode()).digest() for n in range(len(steps))]
 
     return sorted(tests, key=position)

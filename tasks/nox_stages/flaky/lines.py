@@ -1,0 +1,110 @@
+"""Known failures, one to a line: test ids, TensorRT-LLM's waivers, and torch-xpu-ops's `category,class,test`."""
+
+import csv
+import re
+
+from nox_stages import console
+from nox_stages.errors import StageError, nearest
+from nox_stages.flaky.entries import Entry, Found, as_pytest_writes
+
+_LONGEST_LINE = 10_000
+_BLANKS = " \t\xa0\ufeff\u200b"
+_NO_REASON = "listed"
+_FORMS = "a test id, `[full:GPU/]id SKIP (reason)`, the same with XFAIL, or `stage,class,test`"
+
+_PLATFORM = re.compile(r"full\s*:([^/]+)/", re.I)
+_KEYWORD = re.compile(r"\s(SKIP|XFAIL|UNSTABLE)\s*(?:\((.*)\))?$", re.I)
+_NAME = r"""[^\s\[\],;#"]+"""
+_FILE_WITH_SPACES = rf"""[^\[\],;#":]+\.py(?:::{_NAME})?"""
+_TEST_ID = re.compile(rf"(?:{_NAME}|{_FILE_WITH_SPACES})(\[.*\])?")
+_LOOKS_LIKE_A_TEST = re.compile(r"::|[/\\*]|\.py$")
+
+
+def read(text: str, name: str) -> list[Found]:
+    found = []
+    for number, raw in enumerate(text.split("\n"), 1):
+        where, line = f"{name}:{number}", raw.strip(_BLANKS)
+        if len(line) > _LONGEST_LINE:
+            raise StageError(f"{where}: the line is longer than the limit of {_LONGEST_LINE} characters")
+        line = _without_comment(line)
+        if _says_nothing(line):
+            continue
+        entry = _from_columns(line, where) or _from_waiver(line, where)
+        if entry is None:
+            raise StageError(
+                f"{where}: cannot read `{console.printable(line[:120])}`.{_hint(line)} A line is {_FORMS}."
+            )
+        found.append(entry)
+    return found
+
+
+def _without_comment(line: str) -> str:
+    """A # within parameters or a reason is text."""
+    for found in re.finditer(r"(?:^|(?<=[\s)\]]))#", line):
+        before = line[: found.start()]
+        if before.count("[") <= before.count("]") and before.count("(") <= before.count(")"):
+            return before.rstrip(_BLANKS)
+    return line
+
+
+def _says_nothing(line: str) -> bool:
+    """An empty row, a heading, or a line that was struck out, as torch-xpu-ops does with mended tests."""
+    words = re.findall(r'[^\s,;"]+', line.lower())
+    is_struck_out = line.startswith("~~") and line.endswith("~~")
+    return words in ([], ["category", "class", "test"], ["cases:"], ["sep="]) or is_struck_out
+
+
+def _from_columns(line: str, where: str) -> Found | None:
+    first = re.match(r'"?[\w-]+"?\s*([,;\t])', line)
+    if first is None:
+        return None
+    stage, owner, test = _cells(line, first[1])
+    if not owner and re.fullmatch(r"[\w.-]+", test):  # a module that could not be collected
+        owner, test = test, ""
+    elif not (re.fullmatch(r"[\w.-]+", owner) and re.fullmatch(r"\w[^\s,;\[]*(\[.*\])?", test)):
+        return None
+    return Found(Entry(test=f"{owner},{test}", reason=_NO_REASON, stage=stage.lower()), where, "junit")
+
+
+def _cells(line: str, separator: str) -> tuple[str, str, str]:
+    """A test's parameters may hold the separator too, whether or not a spreadsheet has quoted them."""
+    is_quoted = '"' in line.partition("[")[0]
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if is_quoted else None
+    except csv.Error:
+        cells = None
+    stage, owner, *rest = [*(cells or line.split(separator)), ""]
+    return stage.strip(_BLANKS), owner.strip(_BLANKS), separator.join(rest).rstrip(separator + _BLANKS).lstrip(_BLANKS)
+
+
+def _from_waiver(line: str, where: str) -> Found | None:
+    device, keyword, reason = "", "", ""
+    if platform := _PLATFORM.match(line):
+        device, line = platform[1].strip(), line[platform.end() :]
+    if ending := _KEYWORD.search(line):
+        keyword, reason, line = ending[1].upper(), ending[2] or "", line[: ending.start()]
+    test = line.strip(_BLANKS)
+    if test.startswith("unittest/") and _are_pytest_words(test):
+        style = "waiver"
+    elif _TEST_ID.fullmatch(test) and _LOOKS_LIKE_A_TEST.search(test):
+        style = "id"
+    else:
+        return None
+    entry = Entry(
+        test=as_pytest_writes(test), reason=reason.strip() or _NO_REASON, skip=keyword == "SKIP", device=device or ()
+    )
+    return Found(entry, where, style)
+
+
+def _are_pytest_words(text: str) -> bool:
+    """TensorRT-LLM hands a line under unittest/ to a pytest of its own, so more paths and options may follow."""
+    paths = text.partition(" -")[0].split()
+    return all(path.startswith("unittest/") and _TEST_ID.fullmatch(path) for path in paths)
+
+
+def _hint(line: str) -> str:
+    words = re.sub(r"\[.*\]|\(.*\)", "", line).split()
+    if len(words) < 2 or not words[1].isalpha() or not _LOOKS_LIKE_A_TEST.search(words[0]):
+        return ""
+    meant = nearest(words[1], ["skip", "xfail"]).upper()
+    return " Put the reason in parentheses." if words[1].upper() == meant else f" Did you mean {meant}?"

@@ -1,0 +1,152 @@
+"""Reading lists of known failures, in every format."""
+
+import datetime
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nox_stages.errors import StageError
+from nox_stages.flaky import lists
+
+TOML = """\
+[[failure]]
+test = "tests/test_a.py::test_x[1-a]"
+reason = "café"
+link = "bug 7"
+until = 2999-01-31
+match = " off by "
+stage = "unit"
+backend = ["nccl", "xccl"]
+
+[[failure]]
+test = "tests/test_b.py"
+reason = "hangs"
+skip = true
+"""
+LINES = """\
+# a comment
+tests/test_a.py::test_x[1-a]
+full:H100/tests/test_b.py SKIP (café)
+unit,tests.test_c.TestC,test_z
+"""
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return lists.read(tmp_path / name)
+
+    return read
+
+
+def test_toml(read):
+    first, second = read("known.toml", TOML)
+    assert (first.where, second.where) == ("known.toml:1", "known.toml:10")
+    assert (first.entry.until, first.entry.match) == (datetime.date(2999, 1, 31), " off by ")
+    assert (first.entry.stage, first.entry.backend, first.entry.skip) == ("unit", ("nccl", "xccl"), False)
+    assert (second.entry.test, second.entry.reason, second.entry.skip) == ("tests/test_b.py", "hangs", True)
+
+
+@pytest.mark.parametrize(
+    ("line", "test", "reason", "skip", "device"),
+    [
+        ("a/test_a.py::test_x", "a/test_a.py::test_x", "listed", False, ()),
+        (r".\a\test_a.py::test_x[a\n]", r"a/test_a.py::test_x[a\n]", "listed", False, ()),
+        ("my tests/test_a.py::test_x[a b #1]  # why", "my tests/test_a.py::test_x[a b #1]", "listed", False, ()),
+        ("a.py::t[n:1,2] SKIP (bug #7 (old))", "a.py::t[n:1,2]", "bug #7 (old)", True, ()),
+        ("a.py::t[x] SKIP # (a link)", "a.py::t[x]", "listed", True, ()),
+        ("a.py::t[x SKIP (y)]", "a.py::t[x SKIP (y)]", "listed", False, ()),
+        ("a.py::t SKIP (SKIP, as it is slow)", "a.py::t", "SKIP, as it is slow", True, ()),
+        ("a.py::t\txfail(why)", "a.py::t", "why", False, ()),
+        ("a.py::t UNSTABLE (why)", "a.py::t", "why", False, ()),
+        ("Full:B200_PCIe/unittest/ops SKIP (why)", "unittest/ops", "why", True, "B200_PCIe"),
+        ("unittest/a.py unittest/b SKIP (why)", "unittest/a.py unittest/b", "why", True, ()),
+        ('unittest/a.py -m "not (x or y)"  SKIP (why)', 'unittest/a.py -m "not (x or y)"', "why", True, ()),
+    ],
+)
+def test_ids_and_waivers(read, line, test, reason, skip, device):
+    [found] = read("known.txt", line)
+    assert (found.entry.test, found.entry.reason, found.entry.skip, found.entry.device) == (test, reason, skip, device)
+
+
+@pytest.mark.parametrize(
+    ("line", "test"),
+    [
+        ("op_ut,third_party.some-ops.test_nn.TestNN,test_a", "third_party.some-ops.test_nn.TestNN,test_a"),
+        ("OP_UT ; test_nn.TestNN ; test_a;;", "test_nn.TestNN,test_a"),
+        ("op_ut\ttest_nn\ttest_a_0.5", "test_nn,test_a_0.5"),
+        ("op_ut,test_nn,test_a[1, 2]", "test_nn,test_a[1, 2]"),
+        ('"op_ut","test_nn","test_a[1,2]"', "test_nn,test_a[1,2]"),
+        ("op_ut,,tests.test_nn", "tests.test_nn,"),
+    ],
+)
+def test_columns(read, line, test):
+    [found] = read("known.csv", f"sep=,\nCases:\ncategory,class,test\n,,\n~~op_ut,mended,test_b~~\n{line}\n")
+    assert (found.entry.stage, found.entry.test, found.style, found.where) == ("op_ut", test, "junit", "known.csv:6")
+
+
+@pytest.mark.parametrize(("name", "text"), [("known.toml", TOML), ("known.txt", LINES)], ids=["toml", "lines"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.encode("cp1252"),
+        lambda text: text.replace("\n", " \t\n  "),
+        lambda text: text.replace("SKIP", "skip").replace("reason", "Reason").replace("unit", "Unit"),
+        lambda text: text.replace("[[failure]]", "[[ FAILURE ]]", 1).replace("full:", "FULL: "),
+    ],
+    ids=["windows", "utf-16", "ansi", "spaces", "case", "headings"],
+)
+def test_other_ways_of_saving_read_the_same(read, name, text, save):
+    assert read(name, save(text)) == read(name, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("k.txt", "\na.py::t SKPI (why)", "k.txt:2: cannot read `a.py::t SKPI (why)`. Did you mean SKIP?"),
+        ("k.txt", "a.py::t SKIP why", "Put the reason in parentheses"),
+        ("k.txt", "unittest/a.py SKPI (why)", "Did you mean SKIP?"),
+        ("k.txt", "Our known failures", "k.txt:1: cannot read"),
+        ("k.txt", "unit,TestA,test_a,more", "k.txt:1: cannot read"),
+        ("k.txt", "a" * 10_001, "k.txt:1: the line is longer"),
+        ("k.toml", TOML.replace("until", "untill"), "k.toml:1: unknown key failure.untill. Did you mean until?"),
+        ("k.toml", TOML.replace('reason = "hangs"', ""), "k.toml:10: failure needs the key reason"),
+        ("k.toml", TOML + 'match = "x"', "k.toml:10: a skipped test has no failure"),
+        ("k.toml", TOML + "Skip = false", "k.toml:10: a key stands twice"),
+        ("k.toml", TOML + "[[failures]]", "k.toml:14: `failures` does not belong here"),
+        ("k.toml", TOML + "test = ", "k.toml is not valid TOML"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_anything_else_gets_file_and_line(read, name, text, message):
+    with pytest.raises(StageError, match=re.escape(message)):
+        read(name, text)
+
+
+_PIECES = [*'[](),;#"*/\\ \t\n=~\r', "::", "full:", "unittest/", " -k", "a.py", "t", " SKIP", "xfail", "é"]
+_VALUES = ['"a.py"', '""', '" "', "1", "true", "[]", '["x", 1]', "{}", "2020-01-01", '"2020-02-31"', "10:00:00", "nan"]
+_KEYS = ["test", "Test", "reason", "link", "until", "skip", "match", "stage", "label", "backend", "device", "failure"]
+_TOML_LINES = st.just("[[failure]]") | st.builds("{} = {}".format, st.sampled_from(_KEYS), st.sampled_from(_VALUES))
+
+
+@given(
+    name=st.sampled_from(["k.txt", "k.toml"]),
+    content=st.binary()
+    | st.text()
+    | st.lists(st.sampled_from(_PIECES)).map("".join)
+    | st.lists(_TOML_LINES).map(lambda rest: "\n".join(['[[failure]]\nreason = "r"', *rest])),
+)
+def test_any_input_gives_entries_or_a_message_that_names_the_file(read, name, content):
+    try:
+        found = read(name, content)
+    except StageError as error:
+        assert name in str(error)
+    else:
+        assert all(one.entry.reason and one.where.startswith(name) for one in found)

@@ -1,0 +1,85 @@
+"""Cutting shards, shuffling, and the durations file."""
+
+import itertools
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nox_stages.errors import StageError
+from nox_stages.flaky import durations
+from nox_stages.project.project import read_project
+from nox_stages.run import record
+from nox_stages_agent.supervisor import schedule
+
+IDS = st.builds(
+    "{}::{}test[{}]".format,
+    st.sampled_from(["a/x.py", "a/y.py", "a/b/z.py", "c.py"]),
+    st.sampled_from(["", "A::", "B::"]),
+    st.text(max_size=3),
+)
+TESTS = st.lists(IDS, unique=True, max_size=40)
+SECONDS = st.floats(0, 10**9)
+
+
+@given(TESTS, st.integers(1, 12), st.data())
+def test_shards_partition_the_tests_in_whatever_order_each_machine_collects(tests, count, data):
+    history = data.draw(st.dictionaries(st.sampled_from([*tests, "gone"]), SECONDS))
+    collections = [data.draw(st.permutations(tests)) for _ in range(count)]
+    shards = [schedule.shard(seen, index, count, history) for index, seen in enumerate(collections, 1)]
+    assert sorted(itertools.chain(*shards)) == sorted(tests)
+    assert len({schedule.digest(seen, history) for seen in collections}) == 1
+
+
+@given(st.dictionaries(IDS, st.integers(1, 600), min_size=1), st.integers(1, 6))
+def test_shards_differ_by_at_most_the_longest_test(history, count):
+    loads = [sum(map(history.get, schedule.shard(list(history), n + 1, count, history))) for n in range(count)]
+    assert max(loads) - min(loads) <= max(history.values())
+
+
+def test_the_cut_and_the_order_are_the_same_in_every_release():
+    tests = [f"t.py::{name}" for name in "abcde"]
+    assert schedule.shard(tests, 1, 2, {}) == ["t.py::a", "t.py::c", "t.py::e"]
+    assert schedule.shard(tests, 1, 2, {"t.py::a": 1, "t.py::b": 1, "t.py::d": 9}) == ["t.py::d"]
+    assert "".join(test[-1] for test in schedule.shuffled(tests, 7)) == "abced"
+
+
+def test_other_tests_or_durations_make_another_cut():
+    cuts = [(["a", "b"], {}), (["a"], {}), (["a", "b"], {"a": 1.0}), (["a", "b"], {"a": 2.0})]
+    assert len({schedule.digest(*cut) for cut in cuts}) == 4
+
+
+@given(TESTS, st.integers(0, 2**63), st.data())
+def test_shuffling_keeps_modules_and_classes_together(tests, seed, data):
+    order = schedule.shuffled(tests, seed)
+    assert sorted(order) == sorted(tests)
+    assert order == schedule.shuffled(data.draw(st.permutations(tests)), seed)
+    for holder in ("a/", "a/x.py", "a/x.py::A", "c.py::B"):
+        stretches = [inside for inside, _ in itertools.groupby(test.startswith(holder) for test in order)]
+        assert stretches.count(True) <= 1
+
+
+def run_of(**tests):
+    results = [record.TestResult(id=test, outcome=how, duration=time) for test, (how, time) in tests.items()]
+    return SimpleNamespace(stage="unit", tests=results)
+
+
+def test_saving_durations(fresh):
+    project = read_project(fresh.make({}).root)
+    durations.save(project, [run_of(gpu=("passed", 60), gone=("passed", 1), a=("passed", 9))], {"unit"})
+    durations.save(project, [run_of(a=("passed", 3)), run_of(a=("failed", 2))], set())
+    assert durations.read(project, "unit") == {"gpu": 60, "gone": 1, "a": 3}
+    durations.save(project, [run_of(gpu=("skipped", 0.001), new=("skipped", 0.001), a=("passed", 4))], {"unit"})
+    stored = json.loads(fresh.read("stage-durations.json"))
+    assert stored == {"format": 1, "stages": {"unit": {"gpu": 60, "new": 0, "a": 4}}}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("<<<<<<<", "damaged"), ('{"format": 1, "stages": {"unit": {"a": -1}}}', "damaged"), ('{"format": 2}', "newer")],
+)
+def test_a_durations_file_that_cannot_be_read(fresh, text, message):
+    with pytest.raises(StageError, match=message):
+        durations.read(read_project(fresh.make({"stage-durations.json": text}).root), "unit")
