@@ -13,7 +13,7 @@ KINDS = """
     subprocess cleared_environment other_folder through_a_shell grandchild fork spawn forkserver pool executor
     os_exit after_fork before_exec after_exec exec_with_cleared_environment posix_spawn
     spawn_after_clearing sigterm own_sigterm_handler
-    sigterm_to_itself interrupt exception thread exit_handler late killed
+    sigterm_to_itself restored_sigterm interrupt exception thread exit_handler late killed
 """.split()  # noqa: SIM905
 SOURCE = "".join(f"def {kind}(*_):\n    return 1\n" for kind in KINDS)
 CHILDREN = """
@@ -90,8 +90,9 @@ CHILDREN = """
     @pytest.mark.parametrize("code, number, status", [
         ("kinds.sigterm()", 15, -15),
         ("signal.signal(15, lambda *_: sys.exit(kinds.own_sigterm_handler()))", 15, 1),
+        ("signal.signal(15, signal.signal(15, print)); kinds.restored_sigterm()", 15, -15),
         ("kinds.killed()", 9, -9),
-    ], ids=["term", "handled", "kill"])
+    ], ids=["term", "handled", "restored", "kill"])
     def test_signal(code, number, status):
         with subprocess.Popen(python(code + "; print(flush=True); time.sleep(200)"), stdout=subprocess.PIPE) as child:
             child.stdout.readline()
@@ -145,6 +146,39 @@ def test_every_kind_of_child_where_nothing_may_be_installed(fresh, tmp_path):
     fresh.nox("-s", "unit", "coverage-report")
     assert fresh.run("unit")["inputs"]["python_version"].startswith("3.12")
     check_every_child_counts(fresh)
+
+
+def test_children_that_cannot_save_still_end_and_are_named(make):
+    tests = """
+        import subprocess, sys, calc
+
+        def test_sigterm_while_c_keeps_the_gil():
+            code = "import ctypes; ctypes.PyDLL(None).system(b'echo; exec cat')"
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+                child.stdout.readline()
+                child.terminate()
+                assert child.wait(120) < 0
+
+        def test_exit_while_open_is_replaced():
+            subprocess.run([sys.executable, "-c", "import builtins, os; builtins.open = 0; os._exit(0)"], check=True)
+    """
+    project = make({"tests/test_it.py": tests})
+    project.nox("-s", "unit")
+    gaps = sorted(gap.rpartition("::")[2] for gap in project.run("unit")["coverage"]["gaps"])
+    assert gaps == [
+        "test_exit_while_open_is_replaced, ended without saving",
+        "test_sigterm_while_c_keeps_the_gil, ended without saving",
+    ]
+
+
+def test_rank_that_never_saves_fails_the_run(make):
+    breaks_saving = "import os, coverage\nif os.environ['RANK'] == '1':\n    coverage.Coverage.get_data = None\n"
+    files = {"tests/distributed/test_it.py": breaks_saving + PASSING}
+    project = make(files, '[tool.nox-stages.stages.distributed]\nlauncher = "local"')
+    project.nox("-s", "distributed", ok=False)
+    assert project.outcomes("distributed") == {"test_one": "passed"}
+    assert "coverage is missing from rank 1 (could not save coverage" in project.run("distributed")["reason"]
 
 
 def test_xdist_workers_count_and_one_that_never_saves_fails_the_run(make):

@@ -70,12 +70,12 @@ def collect(
             name, must_save = unseen.pop(os.path.basename(entry), (None, False))
             loss = _take(entry, everything)
             if why := _last_trouble(entry) or loss:
-                what = console.printable(f"{name or _describe(entry, redactor)} {redactor.text(why)}")
+                who, why = name or _describe(entry, redactor), redactor.text(why)
                 if loss and must_save:
-                    lost.append(what)
+                    lost.append(console.printable(f"{who} ({why})"))
                 else:
-                    gaps[what] += 1
-    lost += [f"{name}, whose files are gone" for name, must_save in unseen.values() if must_save]
+                    gaps[console.printable(f"{who} {why}")] += 1
+    lost += [f"{name} (its files are gone)" for name, must_save in unseen.values() if must_save]
 
     names = Names(station, list(everything.files), work, snapshot)
     union = Union()

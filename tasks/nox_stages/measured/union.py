@@ -124,7 +124,7 @@ class Union:
             data.add_file_tracers({name: tracer for name, tracer in self.files.items() if tracer})
             data.close()
             draft.replace(target)
-        except CoverageException as error:
+        except (CoverageException, sqlite3.Error) as error:
             raise OSError(f"could not write {files.shown(target)}: {error}") from None
         finally:
             files.remove(draft)

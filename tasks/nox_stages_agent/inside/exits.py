@@ -42,6 +42,16 @@ def intercept(process: "Process") -> None:
     _before(signal, "raise_signal", lambda *args: before_signal(process.pid, *args))
 
     if sys.platform != "win32":
+        set_handler = signal.signal
+
+        @wraps(set_handler)
+        def set_handler_and_hold(signalnum: Any, handler: Any) -> Any:
+            earlier = set_handler(signalnum, handler)
+            if signalnum == signal.SIGTERM:  # putting the default back has taken our hold away
+                process.hold_sigterm()
+            return earlier
+
+        signal.signal = set_handler_and_hold
 
         def around(fork: Callable[[], Any]) -> Callable[[], Any]:
             @wraps(fork)

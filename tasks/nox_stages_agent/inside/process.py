@@ -62,7 +62,7 @@ class Process:
             offer_the_gil()
 
     def note_trouble(self, text: str) -> None:
-        with suppress(OSError):
+        with suppress(Exception):  # the test may have replaced `open`
             roster.touch(self.entry + roster.TROUBLE, text + "\n")
 
     def save(self, final: bool = True) -> None:
@@ -84,6 +84,10 @@ class Process:
     def _at_exit(self) -> None:
         self.save()
         self.release_sigterm()
+
+    def hold_sigterm(self) -> None:
+        if self._watcher and self.pid == getpid():
+            self._watcher.hold_sigterm()
 
     def release_sigterm(self) -> None:
         if self._watcher:

@@ -21,8 +21,19 @@ _start_thread = _thread.start_new_thread
 _thread_id = _thread.get_native_id
 _PAUSE = b"\0"
 
-
 _callbacks: list[object] = []
+
+
+def _set_c_handler(number: int, function: str | None) -> bool:
+    """Have a function of the C library handle a signal, or none. Unlike `signal.signal`, this works in any thread."""
+    try:
+        import ctypes
+
+        library = ctypes.CDLL(None)
+        library.signal(number, getattr(library, function) if function else None)
+    except (ImportError, OSError, AttributeError):
+        return False
+    return True
 
 
 def offer_the_gil() -> None:
@@ -51,9 +62,19 @@ class Watcher:
         if sys.platform != "win32":
             os.set_blocking(self._writing, False)
             faulthandler.register(system.SAVE_SIGNAL, self._writing)
-            if holds_sigterm:
-                faulthandler.register(signal.SIGTERM, self._writing)
+        self.hold_sigterm()
         self.resume()
+
+    def hold_sigterm(self) -> None:
+        """Put a save before SIGTERM's usual effect, unless the project handles the signal itself."""
+        if sys.platform != "win32" and self.holds_sigterm and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+            faulthandler.unregister(signal.SIGTERM)
+            # The thread never wakes while C code keeps the GIL. So the signal also calls `alarm` with its
+            # own number, and SIGALRM ends the process 15 s later.
+            has_alarm = _set_c_handler(signal.SIGTERM, "alarm")
+            faulthandler.register(signal.SIGTERM, self._writing, chain=has_alarm)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def resume(self) -> None:
         if self._running.acquire(blocking=False):
@@ -78,7 +99,8 @@ class Watcher:
         """Give SIGTERM its usual effect again."""
         if sys.platform != "win32" and self.holds_sigterm and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
             faulthandler.unregister(signal.SIGTERM)
-            self.holds_sigterm = False
+            _set_c_handler(signal.SIGTERM, None)
+        self.holds_sigterm = False
 
     def close(self) -> None:
         os.close(self._reading)

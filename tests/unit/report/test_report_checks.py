@@ -1,7 +1,11 @@
 """What `coverage-combine` and `coverage-report` refuse, and what they make of the rest."""
 
 import re
+import resource
 import shutil
+import subprocess
+import sys
+from functools import partial
 
 import coverage
 import pytest
@@ -218,3 +222,16 @@ def test_files_go_by_package(names, expected):
 
 def test_percent_is_never_rounded_to_all_or_nothing():
     assert [summary.percent(part, 100_000) for part in (0, 1, 99_999, 100_000)] == ["0.0%", "0.1%", "99.9%", "100.0%"]
+
+
+@pytest.mark.parametrize("room", [20_000, 60_000])
+def test_no_room_to_write_gives_a_message_and_leaves_the_last_report(checkout, room):
+    checkout.write({"src/calc/long.py": "A = 1\n" * 1000}).store(lines={"src/calc/long.py": [1]})
+    checkout.publish()
+    earlier = contents(checkout.root / "stage-results")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    command = [sys.executable, "-B", "-m", "nox", "-s", "coverage-report"]
+    done = subprocess.run(command, env=checkout.env, preexec_fn=limit, capture_output=True, timeout=240, check=False)
+    assert b"and run it again" in done.stderr
+    assert b"Traceback" not in done.stderr
+    assert contents(checkout.root / "stage-results") == earlier
