@@ -1,6 +1,7 @@
 """Checks a generated workflow with the real linters, and runs it as GitHub would."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -57,7 +58,10 @@ class Runner:
     def _upload(self, clone, inputs):
         target = self.artifacts / self._expand(inputs["name"])
         assert not target.exists(), "GitHub refuses a second artifact of one name"
-        shutil.copytree(clone.root / inputs["path"], target, ignore=shutil.ignore_patterns(".*"))
+        paths = [clone.root / path for path in inputs["path"].splitlines()]
+        for path in paths:
+            inner = path.relative_to(os.path.commonpath(paths))
+            shutil.copytree(path, target / inner, ignore=shutil.ignore_patterns(".*"))
 
     def _download(self, clone, inputs):
         found = [path for path in self.artifacts.iterdir() if fnmatch(path.name, inputs["pattern"])]

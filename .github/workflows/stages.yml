@@ -134,4 +134,6 @@ jobs:
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: report-attempt-${{ github.run_attempt }}
-          path: stage-results/report
+          path: |-
+            stage-results/report
+            stage-results/runs

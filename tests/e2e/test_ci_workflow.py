@@ -75,8 +75,9 @@ def test_jobs_in_separate_clones_give_what_one_local_nox_gives(make, tmp_path):
     for name in ("coverage.json", "stages/unit.json", "stages/distributed.json"):
         assert gate.report(name)["files"] == local.report(name)["files"]
     summary = (gate.root.parent / "summary.md").read_text(encoding="utf-8")
-    assert summary == (runner.artifacts / "report-attempt-2/summary.md").read_text(encoding="utf-8")
+    assert summary == (runner.artifacts / "report-attempt-2/report/summary.md").read_text(encoding="utf-8")
     assert "The gate passes" in summary
+    assert len(list(runner.artifacts.glob("report-attempt-2/runs/*/run.json"))) == 3
 
 
 def test_this_repositorys_workflow_is_up_to_date_and_sound(tmp_path):

@@ -87,7 +87,7 @@ def test_xpu_ops_runs_on_both_kinds_of_runner_and_adds_the_weekly_suite(fresh, t
     fresh.write({"pyproject.toml": re.sub(r"(?m)^source = .*", source, fresh.read("pyproject.toml"))})
     fresh.env["HF_TOKEN"] = "not-for-upstream"
     with_gpus(fresh, "xpu-smi", gpus=8)
-    assert "link" in fresh.nox("-s", "distributed", "--", "--stage-label", "linked-cards", ok=False)
+    assert "require-links" in fresh.nox("-s", "distributed", "--", "--stage-label", "linked-cards", ok=False)
     fresh.nox("-s", "unit", "distributed-pcie", "--", "--stage-label", "pcie-cards")
     with_gpus(fresh, "xpu-smi", gpus=8, links=[(4, 5, 6, 7)])
     fresh.nox("-s", "unit", "distributed", "upstream", "--", "--stage-label", "linked-cards")

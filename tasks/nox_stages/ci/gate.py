@@ -115,7 +115,7 @@ def gate(call: Call) -> None:
             ],
         }
         sections = [Section(title, items=items) for title, items in lists.items() if items]
-        draft.publish("The gate fails" if faults else "The gate passes", sections)
+        draft.publish("The gate fails" if faults else "The gate passes", sections, "bad" if faults else "good")
     if console.on_github():
         for fault in faults[:MOST_ANNOTATIONS]:
             console.annotate(fault, title="ci-gate")

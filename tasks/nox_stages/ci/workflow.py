@@ -149,7 +149,8 @@ class Workflow:
 
     def _gate(self) -> Node:
         download = {"pattern": artifacts.PATTERN, "path": self._path(RESULTS, artifacts.FOLDER)}
-        upload = {"name": f"report-attempt-{_ATTEMPT}", "path": self._path(RESULTS, "report")}
+        linked_folders = [self._path(RESULTS, name) for name in ("report", "runs")]  # the page links to the runs' logs
+        upload = {"name": f"report-attempt-{_ATTEMPT}", "path": "\n".join(linked_folders)}
         steps = [
             *_set_up(self._checkout_for_gate(), GATE),
             _action("actions/download-artifact", download),
