@@ -86,10 +86,13 @@ def docker_host():
     machine.program("docker")
     with tempfile.TemporaryDirectory() as folder:  # short, as a socket's path must be
         address = f"unix://{folder}/podman.sock"
-        with subprocess.Popen(["podman", "system", "service", "--time=0", address], cwd=folder) as service:
+        service = subprocess.Popen(["podman", "system", "service", "--time=0", address], cwd=folder)
+        try:
             assert eventually(Path(folder, "podman.sock").exists)
             yield address
+        finally:
             service.terminate()
+            service.wait(60)
 
 
 @pytest.fixture
