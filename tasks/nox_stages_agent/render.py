@@ -26,6 +26,7 @@ class Answer(TypedDict):
 
 def render(order: Order) -> Answer:
     import coverage
+    from coverage.exceptions import ConfigError, CoverageException, NoDataError
 
     answer = Answer(error="", fail_under=0, precision=0)
     with warnings.catch_warnings():
@@ -41,8 +42,8 @@ def render(order: Order) -> Answer:
                         measured.html_report(directory=target)
                     else:
                         getattr(measured, f"{kind}_report")(outfile=target)
-            except (coverage.CoverageException, ImportError) as error:
-                if not (report["optional"] and isinstance(error, coverage.exceptions.NoDataError)):
+            except (ConfigError, CoverageException, ImportError) as error:
+                if not (report["optional"] and isinstance(error, NoDataError)):
                     answer["error"] = str(error)
                     break
     return answer

@@ -21,13 +21,13 @@ def without_the_shell() -> Iterator[None]:
 
 @contextmanager
 def _reading() -> Iterator[None]:
-    from coverage import CoverageException
+    from coverage.exceptions import ConfigError, CoverageException  # unrelated classes in older releases
 
     try:
         with warnings.catch_warnings(), without_the_shell():
             warnings.simplefilter("ignore")
             yield
-    except (CoverageException, ValueError) as error:
+    except (ConfigError, CoverageException, ValueError) as error:
         raise StageError(f"the project's coverage settings cannot be read: {error}") from None
 
 

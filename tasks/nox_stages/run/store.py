@@ -82,11 +82,13 @@ def _supersedes(project: Project, whole: Run, folder: Path) -> bool:
         return False
     is_same_environment = (other.inputs.python, other.inputs.deps) == (whole.inputs.python, whole.inputs.deps)
     is_described = cell_of(other) in cells(whole.stage, project.settings.stages[whole.stage])
-    return is_its_shard or (other.overridden and is_same_environment) or not is_described
+    # Such as the try in a container, before `--stage-host`.
+    is_failed_try = not other.finished and cell_of(other) == cell_of(whole)
+    return is_its_shard or is_failed_try or (other.overridden and is_same_environment) or not is_described
 
 
 def remove_superseded(project: Project, whole: Run) -> None:
-    """A whole run stands for its shards, and for runs that the settings do not or no longer describe."""
+    """A whole run stands for its shards and unfinished tries, and for runs that the settings do not describe."""
     from filelock import FileLock, Timeout
 
     for folder in run_folders(project):

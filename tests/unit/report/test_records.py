@@ -100,7 +100,9 @@ def test_whole_run_removes_what_it_supersedes(checkout):
     (checkout.store("unit_py3_shard2of3") / "run.json").write_text("damaged")
     checkout.store("unit_py3.9", inputs={"python": "3.9"})
     checkout.store("unit_py3_w4", overridden=True)
+    checkout.store("unit_pyimage", finished=False)
     kept = [
+        checkout.store("unit_py4"),  # from another machine
         checkout.store("e2e_py3_shard1of2", inputs={"shard": (1, 2)}),
         checkout.store("unit_py3_on-gpu", inputs={"label": "gpu"}),
         checkout.store("unit_py3_shard1of2_on-gpu", inputs={"label": "gpu", "shard": (1, 2)}),
