@@ -5,11 +5,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
+
 from nox_stages import files
 
 _KNOWN_SCHEMA = 7
-# An arc as one number, so that SQLite can hand over a whole file's arcs as one text.
+# An arc as one number, so that SQLite can hand over a whole file's arcs as one JSON list.
 _SHIFT, _OFFSET = 2**32, 2**31
+_NUMBERS = msgspec.json.Decoder(list[int])
 Key = tuple[str, str]  # a file and a context
 
 
@@ -20,7 +23,7 @@ class Damaged(Exception):
 class Union:
     def __init__(self) -> None:
         self._lines: dict[Key, int] = {}  # bit n stands for line n
-        self._arcs: dict[Key, set[str]] = {}
+        self._arcs: dict[Key, set[int]] = {}
         self._modes: set[bool] = set()  # of the data that holds a file: whether it has branches
         self.files: dict[str, str] = {}  # each with the plugin that traces it, if any
 
@@ -41,7 +44,7 @@ class Union:
                 if database.execute("select version from coverage_schema").fetchone() == (_KNOWN_SCHEMA,):
                     self._add_rows(database)
                     return
-        except (sqlite3.Error, KeyError, TypeError) as error:
+        except (sqlite3.Error, msgspec.DecodeError, KeyError, TypeError) as error:
             raise Damaged(str(error)) from None
         self._add_through_coverage(path)
 
@@ -58,7 +61,7 @@ class Union:
             self._lines[key] = self._lines.get(key, 0) | int.from_bytes(bits, "little")
         packed = f"group_concat(fromno * {_SHIFT} + tono + {_OFFSET})"
         for file, context, arcs in database.execute(f"select file_id, context_id, {packed} from arc group by 1, 2"):
-            self._arcs.setdefault((names[file], contexts[context]), set()).update(arcs.split(","))
+            self._arcs.setdefault((names[file], contexts[context]), set()).update(_NUMBERS.decode(f"[{arcs}]"))
 
     def _add_through_coverage(self, path: Path) -> None:
         from coverage import CoverageData, CoverageException
@@ -73,7 +76,7 @@ class Union:
                 data.set_query_context(context)
                 for name in data.measured_files():
                     if data.has_arcs():
-                        arcs = (str(start * _SHIFT + end + _OFFSET) for start, end in data.arcs(name) or ())
+                        arcs = (start * _SHIFT + end + _OFFSET for start, end in data.arcs(name) or ())
                         self._arcs.setdefault((name, context), set()).update(arcs)
                     else:
                         bits = sum(1 << line for line in set(data.lines(name) or ()))
@@ -95,34 +98,40 @@ class Union:
             if old in names:
                 self._arcs.setdefault((names[old], context), set()).update(arcs)
 
+    def _arcs_by_context(self) -> dict[str, dict[str, set[tuple[int, int]]]]:
+        found: dict[str, dict[str, set[tuple[int, int]]]] = {"": {}}
+        for (name, context), packed in self._arcs.items():
+            found.setdefault(context, {})[name] = {(arc // _SHIFT, arc % _SHIFT - _OFFSET) for arc in packed}
+        return found
+
+    def _lines_by_context(self) -> dict[str, dict[str, set[int]]]:
+        found: dict[str, dict[str, set[int]]] = {"": {}}
+        for (name, context), bits in self._lines.items():
+            found.setdefault(context, {})[name] = {line for line, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"}
+        for context, measured in self._arcs_by_context().items():
+            for name, arcs in measured.items():
+                lines = found.setdefault(context, {}).setdefault(name, set())
+                lines.update(line for arc in arcs for line in arc if line > 0)
+        return found
+
     def write(self, target: Path) -> None:
         from coverage import CoverageData, CoverageException
 
-        arcs: dict[str, dict[str, set[tuple[int, int]]]] = {"": {}}
-        lines: dict[str, dict[str, set[int]]] = {"": {}}
-        for (name, context), bits in self._lines.items():
-            numbers = {line for line, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"}
-            lines.setdefault(context, {})[name] = numbers
-        for (name, context), packed in self._arcs.items():
-            pairs = {(int(arc) // _SHIFT, int(arc) % _SHIFT - _OFFSET) for arc in packed}
-            arcs.setdefault(context, {})[name] = pairs
-            lines.setdefault(context, {}).setdefault(name, set()).update(
-                line for pair in pairs for line in pair if line > 0
-            )
         draft = target.with_name(f"{target.name}.part")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             files.remove(draft)
-            data = CoverageData(draft)
-            for context in arcs if self.has_branches else lines:
-                data.set_context(context)
+            with closing(CoverageData(draft)) as data:
                 if self.has_branches:
-                    data.add_arcs(arcs[context])
+                    for context, arcs in self._arcs_by_context().items():
+                        data.set_context(context)
+                        data.add_arcs(arcs)
                 else:
-                    data.add_lines(lines[context])
-            data.touch_files(self.files)
-            data.add_file_tracers({name: tracer for name, tracer in self.files.items() if tracer})
-            data.close()
+                    for context, lines in self._lines_by_context().items():
+                        data.set_context(context)
+                        data.add_lines(lines)
+                data.touch_files(self.files)
+                data.add_file_tracers({name: tracer for name, tracer in self.files.items() if tracer})
             draft.replace(target)
         except (CoverageException, sqlite3.Error) as error:
             raise OSError(f"could not write {files.shown(target)}: {error}") from None
