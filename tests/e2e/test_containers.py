@@ -201,7 +201,12 @@ def test_a_running_container_with_the_project_at_another_path(either, running):
     either.make({"tests/e2e/test_it.py": test}, stage(either, name=name))
     either.nox("-s", "e2e", "coverage-report")
     assert either.covered() == {"two"}
-    assert podman("inspect", "--format={{.State.Running}}", name) == ["true"]
+
+    nox = either.write({"tests/e2e/test_it.py": WAITS}).start("-s", "e2e")
+    await_the_test(either, nox)
+    nox.process.kill()
+    nox.finish(ok=False)
+    assert eventually(lambda: podman("top", name, "comm") == ["COMMAND", "sleep"]), podman("top", name)
 
 
 def test_a_running_container_that_cannot_serve(project, running):
@@ -221,7 +226,7 @@ def test_no_engine_and_the_way_around_it(make, tmp_path):
     assert "--stage-host" in output
     path = str(Path(sys.executable).parent)
     project.nox("-s", "e2e", "--", "--stage-host", PATH=path)
-    assert project.root / "stage-results/runs/e2e_py{}.{}".format(*sys.version_info) in project.folders("e2e")
+    assert project.outcomes("e2e") == {"test_one": "passed"}  # and the run that found no engine has gone
 
 
 def test_each_way_of_not_starting_has_its_message(either):
