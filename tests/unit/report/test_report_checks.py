@@ -231,7 +231,8 @@ def test_no_room_to_write_gives_a_message_and_leaves_the_last_report(checkout, r
     earlier = contents(checkout.root / "stage-results")
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
     command = [sys.executable, "-B", "-m", "nox", "-s", "coverage-report"]
-    done = subprocess.run(command, env=checkout.env, preexec_fn=limit, capture_output=True, timeout=240, check=False)
+    env = checkout.env | {"NOX_STAGES_JOB": ""}  # it has no room for its own coverage either
+    done = subprocess.run(command, env=env, preexec_fn=limit, capture_output=True, timeout=240, check=False)
     assert b"and run it again" in done.stderr
     assert b"Traceback" not in done.stderr
     assert contents(checkout.root / "stage-results") == earlier
