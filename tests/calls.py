@@ -10,15 +10,6 @@ from nox_stages.project.project import read_project
 from nox_stages.run.record import FORMAT, Inputs, Run, TestResult
 
 
-@pytest.fixture
-def here(fresh, monkeypatch):
-    """An empty project that is the current folder, away from GitHub."""
-    monkeypatch.chdir(fresh.root)
-    for name in [name for name in os.environ if name.startswith(("GITHUB_", "NOX_STAGES_NEEDS"))]:
-        monkeypatch.delenv(name)
-    return fresh
-
-
 def call(project, *words):
     return Call(read_project(project.root), options.parse(list(words)), Policy(), project.root)
 

@@ -41,6 +41,15 @@ def fresh(tmp_path):
     project.end_survivors()
 
 
+@pytest.fixture
+def here(fresh, monkeypatch):
+    """An empty project that is the current folder, away from GitHub."""
+    monkeypatch.chdir(fresh.root)
+    for name in [name for name in os.environ if name.startswith(("GITHUB_", "NOX_STAGES_NEEDS"))]:
+        monkeypatch.delenv(name)
+    return fresh
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from calls import here, record  # noqa: F401
+from calls import record
 from nox_stages.run import announce
 from nox_stages.run import record as records
 
@@ -14,7 +14,7 @@ STACK = """Thread 0x01 (most recent call first):
 
 
 @pytest.fixture
-def annotations(here, monkeypatch, capfd):  # noqa: F811
+def annotations(here, monkeypatch, capfd):
     here.write({"tests/test_it.py": "", "tests/conftest.py": ""})
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_WORKSPACE", str(here.root.parent))

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from calls import call, here, record  # noqa: F401
+from calls import call, record
 from nox_stages.ci.gate import gate
 from nox_stages.errors import StageError
 from nox_stages.run import store
@@ -13,7 +13,7 @@ UNIT, E2E = record("unit"), record("e2e")
 
 
 @pytest.fixture
-def project(here):  # noqa: F811
+def project(here):
     return here
 
 

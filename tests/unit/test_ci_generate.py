@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import workflows
-from calls import call, here  # noqa: F401
+from calls import call
 from nox_stages.ci.generate import generate
 from nox_stages.errors import StageError
 from projects import NOXFILE, PASSING
@@ -15,7 +15,7 @@ URL = "nox-stages @ git+https://git.example/nox-stages@v1"
 
 
 @pytest.fixture
-def workflow(here):  # noqa: F811
+def workflow(here):
     def workflow(settings="", files=TESTS, pinned=workflows.PINNED):
         generate(call(here.make(files, f"[tool.nox-stages]\n{pinned}{settings}")))
         return workflows.read(here.root)

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from calls import call, here  # noqa: F401
+from calls import call
 from nox_stages.ci.prepare import commands, prepare
 from nox_stages.errors import StageError
 from projects import PASSING
@@ -27,7 +27,7 @@ def manager(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def project(here):  # noqa: F811
+def project(here):
     return here.make({"tests/test_it.py": PASSING}, '[tool.nox-stages.stages.unit]\nci.system-packages = ["a", "g++"]')
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import gpu_playback
 import machine
-from calls import call, here, record  # noqa: F401
+from calls import call, record
 from nox_stages.errors import Skipped, StageError
 from nox_stages.plan.variables import values
 from nox_stages.replay import recorded
@@ -31,7 +31,7 @@ def zipped(path, members, compression=zipfile.ZIP_DEFLATED):
 
 
 @pytest.fixture
-def project(here):  # noqa: F811
+def project(here):
     return here.make({"tests/test_it.py": PASSING, "tests/distributed/test_ranks.py": PASSING})
 
 

@@ -34,6 +34,7 @@ FOR_THE_INSTALLER = _names("""
     UV_* NETRC CFLAGS CXXFLAGS CPPFLAGS LDFLAGS ARCHFLAGS CMAKE_* SKBUILD_* MAX_JOBS MAKEFLAGS
     TORCH_CUDA_ARCH_LIST MPICC CARGO_* RUSTUP_* RUSTFLAGS SETUPTOOLS_SCM_* PYENV_* GIT_SSH* GIT_CONFIG_*
 """)
+_INSTALLERS_HOMES = _names("PYENV_* UV_CACHE_DIR UV_PYTHON* UV_TOOL_* CARGO_HOME RUSTUP_HOME")
 # Left out on purpose, and named in the log since they would have changed the run.
 WOULD_CHANGE = _names("""
     PYTEST_ADDOPTS PYTEST_PLUGINS PYTEST_DISABLE_PLUGIN_AUTOLOAD PYTEST_XDIST_AUTO_NUM_WORKERS PYTHONPATH
@@ -119,7 +120,7 @@ def build(
 def for_installer(stage: Stage, shell: Mapping[str, str]) -> Variables:
     variables = _layer(matching(shell, stage.pass_env), PASSED)
     variables |= _layer(matching(shell, [*OF_THE_BACKENDS, *OF_THE_SYSTEM, *FOR_THE_INSTALLER]), SHELL)
-    variables |= _layer(matching(shell, OF_THE_MACHINE), MACHINE)
+    variables |= _layer(matching(shell, [*OF_THE_MACHINE, *_INSTALLERS_HOMES]), MACHINE)
     return variables | _layer(stage.install.env, "install.env")
 
 
