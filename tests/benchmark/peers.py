@@ -103,6 +103,9 @@ def cold_pipeline(bench):
         {"by_hand.py": HAND_WRITTEN, "pyproject.toml": project.read("pyproject.toml") + SAME_COVERAGE.format("trainer")}
     )
 
+    tests = "tests/distributed/test_parallel.py"  # less the one whose fixture only the product has
+    project.write({tests: project.read(tests).partition("def test_every_rank")[0]})
+
     def cold(*words):
         def forget():
             shutil.rmtree(project.root / ".nox", ignore_errors=True)

@@ -29,8 +29,6 @@ def folder_of(place: Place, plan: Plan) -> Path:
 @contextmanager
 def provide(place: Place, plan: Plan, policy: Policy) -> Iterator[Environment]:
     env = place.installer_defaults() | place.carry(plan.installer_variables)
-    if place.image:  # the host's cache may be another file system, or out of the container's sight
-        env["UV_CACHE_DIR"] = place.installer_defaults()["UV_CACHE_DIR"]
     if plan.install.settings.mode == "existing":
         yield _existing(place, plan, env)
         return

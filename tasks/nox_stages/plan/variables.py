@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import translate
+from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -71,8 +71,14 @@ Variables = dict[str, Variable]
 
 
 def matching(shell: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
-    pattern = re.compile("|".join(map(translate, patterns)) or "(?!)", re.IGNORECASE if system.WINDOWS else 0)
-    return {name: value for name, value in sorted(shell.items()) if pattern.match(name)}
+    wanted = [pattern.upper() if system.WINDOWS else pattern for pattern in patterns]  # as Python gives the names
+    # Compiling a pattern is slow, so most are ruled out by their plain beginnings.
+    starts = {pattern: re.split(r"[*?[]", pattern)[0] for pattern in wanted}
+    return {
+        name: value
+        for name, value in sorted(shell.items())
+        if any(name.startswith(start) and fnmatchcase(name, pattern) for pattern, start in starts.items())
+    }
 
 
 def _layer(values: Mapping[str, str], origin: str) -> Variables:
