@@ -1,9 +1,5 @@
 """Calls a session's work in this process, on records that a test makes up."""
 
-import os
-
-import pytest
-
 from nox_stages import options
 from nox_stages.call import Call, Policy
 from nox_stages.project.project import read_project

@@ -21,10 +21,6 @@ def nearest(word: str, valid: Iterable[str]) -> str:
 
 
 def describe_os_error(error: OSError) -> str:
-    steps = {
-        errno.ENOSPC: "Free some space",
-        errno.EDQUOT: "Free some space",
-        errno.EACCES: "Check who owns it",
-    }
+    steps = {errno.ENOSPC: "Free some space", errno.EDQUOT: "Free some space", errno.EACCES: "Check who owns it"}
     where = f": {error.filename}" if error.filename else ""
     return f"{error.strerror or error}{where}. {steps.get(error.errno or 0, 'Mend that')}, and run it again."

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 HIDDEN = "***"
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY|AUTH|JWT)(_|$)|_KEY$",
-    re.I,
+    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY|AUTH|JWT)(_|$)|_KEY$", re.I
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@'\"]{1,4096}(?=@)")
 _SHORTEST = 6  # hiding every "1" or "true" would make logs unreadable, and protect nothing

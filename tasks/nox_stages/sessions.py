@@ -26,7 +26,7 @@ _STAGE_HELP = {
 
 def install(call: Call, **chosen: Any) -> None:
     """Build or refresh the stages' environments."""
-    from nox_stages.run.stage import install_all
+    from nox_stages.run.installing import install_all
 
     install_all(call, chosen)
 
@@ -121,17 +121,7 @@ def register_sessions() -> None:
             python=settings.python if isinstance(settings.python, str) else None,
             default=name in with_tests if settings.default is None else settings.default,
         )
-    for work in (
-        coverage_combine,
-        coverage_report,
-        explain,
-        doctor,
-        flaky,
-        replay,
-        ci_generate,
-        ci_prepare,
-        ci_gate,
-    ):
+    for work in (coverage_combine, coverage_report, explain, doctor, flaky, replay, ci_generate, ci_prepare, ci_gate):
         _add(project, work, default=work is coverage_report)
 
 
@@ -185,15 +175,7 @@ def _perform(session: nox.Session, project: Project, work: Callable[[Call], None
     project = replace(project, noxfile=Path(config.noxfile), nox_folder=Path(config.envdir).resolve())
     try:
         with interrupts.as_keyboard_interrupt(with_parent=session.parallel):
-            work(
-                Call(
-                    project,
-                    options.parse(session.posargs),
-                    policy,
-                    Path(session.invoked_from),
-                    config.install_only,
-                )
-            )
+            work(Call(project, options.parse(session.posargs), policy, Path(session.invoked_from), config.install_only))
     except Skipped as skip:
         session.skip(str(skip).removesuffix("."))
     except StageError as error:

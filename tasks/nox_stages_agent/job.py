@@ -10,15 +10,7 @@ JOB_VARIABLE = "NOX_STAGES_JOB"
 SUPERVISOR_VARIABLE = "NOX_STAGES_SUPERVISOR"
 ADDRESS_FILE = "channel.json"
 SELECTION_FILE = "selection.json"
-RANK_VARIABLES = (
-    "RANK",
-    "LOCAL_RANK",
-    "WORLD_SIZE",
-    "LOCAL_WORLD_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "BACKEND",
-)
+RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "BACKEND")
 # Stands in a launcher's words, and in MASTER_PORT, for a port that is free when the launch begins.
 FREE_PORT = "<free port>"
 
@@ -99,10 +91,7 @@ def as_json(value: Any) -> Any:
 
 
 def selection_from(fields: dict[str, Any]) -> Selection:
-    shares: dict[str, Any] = {
-        "own": Share(**fields["own"]),
-        "others": [Share(**other) for other in fields["others"]],
-    }
+    shares: dict[str, Any] = {"own": Share(**fields["own"]), "others": [Share(**other) for other in fields["others"]]}
     return Selection(**fields | shares)
 
 

@@ -14,7 +14,7 @@ from nox_stages.plan.matrix import cells
 from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.run import station
-from nox_stages.run.stage import plan_here
+from nox_stages.run.planning import plan_here
 
 
 def _for_people(plan: dict[str, Any]) -> str:

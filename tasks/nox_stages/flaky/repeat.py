@@ -20,7 +20,8 @@ from nox_stages.plan.plan import make_plan
 from nox_stages.project.project import Project
 from nox_stages.run import record, station, store
 from nox_stages.run.attendance import Attendance
-from nox_stages.run.stage import blank_record, plan_here, refuse_other_platforms
+from nox_stages.run.planning import plan_here, refuse_other_platforms
+from nox_stages.run.stage import blank_record
 from nox_stages.settings.rules import missing
 
 _USUAL_TRIES = 30

@@ -16,14 +16,7 @@ class Srun(Launcher):
     def words(self, stage: Stage, ranks: int, python: str) -> list[str]:
         gpus = [f"--gpus-per-node={stage.devices}"] if stage.devices else []
         # A job submitted with --export=NONE would otherwise start its ranks with no variables.
-        return [
-            "srun",
-            f"--ntasks={ranks}",
-            f"--nodes={stage.nodes}",
-            "--export=ALL",
-            *gpus,
-            *stage.launcher_args,
-        ]
+        return ["srun", f"--ntasks={ranks}", f"--nodes={stage.nodes}", "--export=ALL", *gpus, *stage.launcher_args]
 
     def spans_machines(self, stage: Stage) -> bool:
         return stage.nodes > 1

@@ -26,11 +26,7 @@ class Supervisor:
     def __init__(self, place: Place, env: Mapping[str, str]) -> None:
         self._place = place
         argv, own_env = place.supervisor(env)
-        pipes: dict[str, Any] = {
-            "stdin": subprocess.PIPE,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.PIPE,
-        }
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         # Should the supervisor be killed, what it started comes to this process.
         system.adopt_orphans()
         self._elders = system.children()
@@ -167,8 +163,5 @@ def run_tool(
             elif message["kind"] == "lingering":
                 break
     return Result(
-        status,
-        how or "ran out of time",
-        stdout.decode(errors="replace"),
-        output.decode(errors="replace").strip(),
+        status, how or "ran out of time", stdout.decode(errors="replace"), output.decode(errors="replace").strip()
     )

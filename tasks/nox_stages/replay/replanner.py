@@ -17,8 +17,8 @@ from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.project import tree
 from nox_stages.project.project import Project
 from nox_stages.replay import variables
+from nox_stages.run.planning import plan_here
 from nox_stages.run.record import RED, Run
-from nox_stages.run.stage import plan_here
 from nox_stages.settings.model import Container
 from nox_stages_agent import system
 

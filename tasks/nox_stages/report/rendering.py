@@ -21,8 +21,8 @@ from nox_stages.plan.needs import InstallPlan
 from nox_stages.plan.plan import Plan
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.test_needs import TestNeeds
+from nox_stages.run.planning import plan_here
 from nox_stages.run.record import Run
-from nox_stages.run.stage import plan_here
 from nox_stages.settings.model import Install
 from nox_stages_agent.render import Answer, Order
 from nox_stages_agent.render import render as render_here

@@ -78,8 +78,7 @@ def _tidy_crash(text: str, locate: Locate) -> str:
         return text
     cause, _, dumps = report.partition("\n")
     threads = sorted(
-        dumps.partition("\nExtension modules:")[0].split("\n\n"),
-        key=lambda dump: "Current thread" not in dump,
+        dumps.partition("\nExtension modules:")[0].split("\n\n"), key=lambda dump: "Current thread" not in dump
     )
     stack = next(filter(None, (_thread(dump, locate) for dump in threads)), "")
     return f"{before.rstrip()}\n{marker}{cause}\nStack (most recent call last):\n{stack}".strip()

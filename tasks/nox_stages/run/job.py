@@ -46,11 +46,7 @@ def build(station: Station, work: Path, known: list[Known], durations: dict[str,
     argv = program(plan, python, environment.scripts, place.exe)
     if not stage.command:
         ours = len(argv) - len(plan.words)
-        argv[ours:ours] = [
-            "-p",
-            "nox_stages_agent.plugin",
-            *(["--color=yes"] if console.has_colour() else []),
-        ]
+        argv[ours:ours] = ["-p", "nox_stages_agent.plugin", *(["--color=yes"] if console.has_colour() else [])]
     env, prepend = variables(station), search_paths(station)
     if environment.folder is None:
         prepend["PYTHONPATH"] = place.inside(place.agent / "hook")

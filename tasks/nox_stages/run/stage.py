@@ -1,7 +1,6 @@
 """One run of a stage, from its plan to its run folder."""
 
 import datetime
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,56 +11,13 @@ from nox_stages import console, files
 from nox_stages.call import Call, Policy
 from nox_stages.errors import Skipped, StageError, describe_os_error
 from nox_stages.flaky.known_failures import KnownFailures
-from nox_stages.install import interpreters
-from nox_stages.options import Options
-from nox_stages.places.place import Place
 from nox_stages.plan.matrix import Cell, cells, session_name
-from nox_stages.plan.plan import Plan, Request, make_plan
-from nox_stages.plan.selection import stages_with_tests
+from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
 from nox_stages.run import announce, inputs, junit, station, store
 from nox_stages.run.attendance import INTERRUPTED, Attendance
+from nox_stages.run.planning import plan_here, refuse_other_platforms
 from nox_stages.run.record import FORMAT, Run
-from nox_stages_agent import system
-
-_CI_RUN_IDS = ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "BUILDKITE_BUILD_NUMBER", "BUILD_BUILDID", "BUILD_NUMBER")
-
-
-def choose_seed(options: Options) -> int:
-    if options.seed is not None:
-        return options.seed
-    run_ids = (os.environ.get(name, "") for name in _CI_RUN_IDS)
-    return next(
-        (int(text[-18:]) for text in run_ids if text.isascii() and text.isdigit()),
-        int.from_bytes(os.urandom(4), "big"),
-    )
-
-
-def plan_here(call: Call, cell: Cell) -> Plan:
-    """The plan for this shell and this machine."""
-    project, options, no_venv = call.project, call.options, call.policy.no_venv
-    stage = project.settings.stages[cell.stage]
-    uses_own = no_venv or stage.install.mode == "existing" or stage.install.inherit_packages or bool(stage.container)
-    if stage.container and not options.host and not cell.python:
-        tag = "image"
-    else:
-        tag = interpreters.tag(cell.python, own=Place(project).own_python() if uses_own else None)
-    return make_plan(
-        project,
-        Request(
-            cell=cell,
-            options=options,
-            shell=dict(os.environ),
-            python_tag=tag,
-            seed=choose_seed(options),
-            no_venv=no_venv,
-        ),
-    )
-
-
-def refuse_other_platforms(plan: Plan) -> None:
-    if system.NAME not in plan.stage.platforms:
-        raise Skipped(f"`platforms` is {', '.join(plan.stage.platforms)}, and this is {system.NAME}")
 
 
 def blank_record(project: Project, plan: Plan) -> Run:
@@ -84,25 +40,6 @@ def blank_record(project: Project, plan: Plan) -> Run:
         fail_on_flaky=stage.fail_on_flaky,
         measures=stage.coverage != "off",
     )
-
-
-def install_all(call: Call, chosen: dict[str, str | None]) -> None:
-    """`chosen` is the session's own `python` and `deps`, where the settings list several."""
-    stages, built = call.project.settings.stages, []
-    matrix = [cell for name in stages_with_tests(call.project) for cell in cells(name, stages[name])]
-    if chosen.get("python") and all(cell.python != chosen["python"] for cell in matrix):  # from Nox's -P
-        matrix = [replace(cell, python=chosen["python"]) for cell in matrix]
-    for cell in matrix:
-        if (
-            all(getattr(cell, axis) == value for axis, value in chosen.items())
-            and system.NAME in stages[cell.stage].platforms
-        ):
-            # pytest's words and a shard are no business of this session.
-            plan = plan_here(replace(call, options=replace(call.options, words=(), shard=None)), cell)
-            if (key := (plan.install, plan.container)) not in built:
-                built.append(key)
-                with station.installed(call.project, plan, call.policy):
-                    pass
 
 
 def run_cell(call: Call, cell: Cell) -> None:
@@ -141,17 +78,9 @@ def run_stage(project: Project, plan: Plan, policy: Policy, folder: Path | None 
             reason = describe_os_error(error) if isinstance(error, OSError) else str(error)
             run = replace(attendance.run if attendance else run, status="failed", reason=plan.redactor().text(reason))
         except KeyboardInterrupt:
+            run = replace(attendance.run if attendance else run, status="failed", finished=False, reason=INTERRUPTED)
             with suppress(OSError):
-                _store(
-                    folder,
-                    replace(
-                        attendance.run if attendance else run,
-                        status="failed",
-                        finished=False,
-                        reason=INTERRUPTED,
-                    ),
-                    began,
-                )
+                _store(folder, run, began)
             raise
         run = _store(folder, run, began)
     if not is_apart and run.finished and not (run.narrowed or run.overridden or run.inputs.shard):
@@ -163,9 +92,7 @@ def run_stage(project: Project, plan: Plan, policy: Policy, folder: Path | None 
 def _store(folder: Path, run: Run, began: float) -> Run:
     """The record goes last, so that it vouches for the rest."""
     run = replace(
-        run,
-        duration=round(time.monotonic() - began, 2),
-        reason=run.reason.encode(errors="backslashreplace").decode(),
+        run, duration=round(time.monotonic() - began, 2), reason=run.reason.encode(errors="backslashreplace").decode()
     )
     files.write_whole(folder / store.JUNIT, junit.render(run))
     (folder / store.LOGS).mkdir(exist_ok=True)

@@ -117,10 +117,7 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
             yield "nodes", "a `container` runs on one machine. Remove one of the two."
         sizes = stage.world_size if isinstance(stage.world_size, tuple) else (stage.world_size,)
         if any(isinstance(size, int) and size < stage.nodes for size in sizes):
-            yield (
-                "world-size",
-                f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})",
-            )
+            yield ("world-size", f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})")
         if stage.devices and stage.launcher == "mpirun":
             yield "devices", "are chosen on this machine only. Use srun, or remove the key."
     if stage.launcher == "srun" and stage.devices == "all":
@@ -142,10 +139,7 @@ def _container(stage: Stage) -> Iterator[Fault]:
     if container is True or sum(map(bool, (container.image, container.build, container.name))) != 1:
         yield "container", "needs exactly one of `image`, `build` and `name`"
     elif container.name and container.options:
-        yield (
-            "container.options",
-            "cannot change a container that is already running. Give them where it is started.",
-        )
+        yield ("container.options", "cannot change a container that is already running. Give them where it is started.")
     elif (container.image or container.name or "").startswith("-"):
         yield "container", "an image or name cannot begin with -"
 

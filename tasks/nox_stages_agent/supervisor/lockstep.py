@@ -67,10 +67,7 @@ class Lockstep(Pytests):
         in_step = all(exits == message["exits"] for exits in self._exits.values())
         for part in trial.parts.values():
             if part["outcome"] == "flaky" and not in_step:  # its rerun met other ranks' later collectives
-                part |= {
-                    "outcome": "failed",
-                    "message": f"{part['message']} (rerun on some ranks only; use `retries`)",
-                }
+                part |= {"outcome": "failed", "message": f"{part['message']} (rerun on some ranks only; use `retries`)"}
         self.record(trial)
         self._tests_left -= 1
         self.give_up_at = None

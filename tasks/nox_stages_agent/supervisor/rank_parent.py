@@ -68,10 +68,7 @@ def _run(launch: str, wire: Wire, rank: int, order: Message) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: inbox.post("closed"))
     # MPI reaches its launcher through inherited descriptors.
-    options: dict[str, Any] = {
-        "close_fds": False,
-        "stdin": subprocess.PIPE if order["input"] else subprocess.DEVNULL,
-    }
+    options: dict[str, Any] = {"close_fds": False, "stdin": subprocess.PIPE if order["input"] else subprocess.DEVNULL}
     if system.LINUX:
         options["preexec_fn"] = system.die_with_parent
     keeper.start(order["argv"], _environment(order), order["cwd"], rank, **options)

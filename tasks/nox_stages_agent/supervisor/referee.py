@@ -29,13 +29,7 @@ class Referee:
     """Methods named `on_<kind>` take the messages of that kind."""
 
     def __init__(
-        self,
-        job: Job,
-        number: int,
-        ledger: Ledger,
-        crew: Solo,
-        emit: Callable[..., None],
-        now: Callable[[], float],
+        self, job: Job, number: int, ledger: Ledger, crew: Solo, emit: Callable[..., None], now: Callable[[], float]
     ) -> None:
         self.job = job
         self.number = number
