@@ -13,7 +13,7 @@ from nox_stages import console, interrupts, options
 from nox_stages.call import Call, Policy
 from nox_stages.errors import Skipped, StageError, describe_os_error
 from nox_stages.plan.matrix import Cell, axes, cells
-from nox_stages.plan.selection import stages_with_tests
+from nox_stages.plan.selection import default_stages
 from nox_stages.project.project import Project, read_project
 from nox_stages.settings.load import DEFAULT_STAGES, SESSIONS
 
@@ -103,13 +103,13 @@ def ci_gate(call: Call) -> None:
 def register_sessions() -> None:
     try:
         project = read_project(Path.cwd())  # Nox loads a noxfile from within its folder
-        with_tests = stages_with_tests(project)
+        defaults = default_stages(project)
     except StageError as error:
         _register_refusals(error)
         return
     stages = project.settings.stages
-    in_use = [cell for name in with_tests for cell in cells(name, stages[name])]
-    varying = [axis for axis in ("python", "deps") if any(axis in axes(stages[name]) for name in with_tests)]
+    in_use = [cell for name in defaults for cell in cells(name, stages[name])]
+    varying = [axis for axis in ("python", "deps") if any(axis in axes(stages[name]) for name in defaults)]
     _add(project, install, rows=_rows(in_use, varying), installs=True)
     for name, settings in stages.items():
         _add(
@@ -119,7 +119,7 @@ def register_sessions() -> None:
             rows=_rows(cells(name, settings), axes(settings)),
             installs=True,
             python=settings.python if isinstance(settings.python, str) else None,
-            default=name in with_tests if settings.default is None else settings.default,
+            default=name in defaults,
         )
     for work in (coverage_combine, coverage_report, explain, doctor, flaky, replay, ci_generate, ci_prepare, ci_gate):
         _add(project, work, default=work is coverage_report)

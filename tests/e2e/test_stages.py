@@ -110,6 +110,9 @@ def test_a_crash_an_exit_or_a_timeout_costs_one_test(make, workers):
         @pytest.mark.stage_timeout(2)
         def test_hangs(stuck_in_teardown):
             calc.three()
+        @pytest.mark.timeout(0.5)
+        def test_has_another_plugins_marker():
+            time.sleep(600)
         @pytest.mark.xfail
         def test_expected(): assert False
         @pytest.mark.xfail
@@ -125,6 +128,7 @@ def test_a_crash_an_exit_or_a_timeout_costs_one_test(make, workers):
         "test_exits": "crashed",
         "test_segfaults": "crashed",
         "test_hangs": "timeout",
+        "test_has_another_plugins_marker": "timeout",
         "test_expected": "xfailed",
         "test_unexpected": "xpassed",
         "test_skips": "skipped",
@@ -168,6 +172,7 @@ def test_the_stages_timeout_leaves_the_rest_not_run(make, workers):
         ({"tests/test_it.py": "import pytest\ndef test_a(): pytest.skip()"}, [], "all 1 were skipped"),
         ({"tests/test_it.py": PASSING}, ["-k", "nothing"], "no test was executed"),
         ({"tests/test_it.py": PASSING}, ["--collect-only"], "1 not-run"),
+        ({"tests/test_it.py": PASSING}, ["--help"], "--maxfail=num"),
         ({"tests/test_it.py": PASSING}, ["--no-such-option"], "unrecognized arguments"),
         ({"tests/test_it.py": PASSING, "tests/test_broken.py": "import nowhere"}, [], "1 failed, 1 not-run"),
         (

@@ -95,6 +95,10 @@ def test_what_e2e_takes_from_unit(project, settings, taken):
     assert selection.taken_from(project(settings, ["tests/test_a.py", "tests/e2e/test_b.py"]), "unit") == taken
 
 
+def test_a_stage_can_stay_out_of_bare_nox_and_install(project):
+    assert selection.default_stages(project("stages.e2e.default = false")) == ["unit", "distributed"]
+
+
 @pytest.mark.parametrize(
     ("files", "stages"),
     [

@@ -96,6 +96,12 @@ def stages_with_tests(project: Project) -> list[str]:
     return [name for name in project.settings.stages if has_tests(project, name)] or ["unit"]
 
 
+def default_stages(project: Project) -> list[str]:
+    """Those that bare `nox` runs."""
+    with_tests, stages = stages_with_tests(project), project.settings.stages
+    return [name for name, stage in stages.items() if (name in with_tests if stage.default is None else stage.default)]
+
+
 def holders(project: Project, path: str) -> list[str]:
     """The stages whose tests may lie at or below a path or test id."""
     found = []

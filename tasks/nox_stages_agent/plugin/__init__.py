@@ -37,7 +37,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
     if config.pluginmanager.has_plugin("_cov"):
         config.pluginmanager.unregister(name="_cov")
     assert process.current is not None
-    config.pluginmanager.register(Reporter(config, config.stash[_SELECTOR], process.current), "nox-stages")
+    if not config.getoption("help", False):  # pytest then leaves its arguments half read
+        config.pluginmanager.register(Reporter(config, config.stash[_SELECTOR], process.current), "nox-stages")
     yield
 
 

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+_HEAD_START = 5  # seconds
+
 
 def is_debugging(config: pytest.Config) -> bool:
     asked = config.getoption("usepdb", False) or config.getoption("trace", False)
@@ -21,10 +23,19 @@ def capture_files(config: pytest.Config) -> dict[int, int]:
         return {}
 
 
+def _from_pytest_timeout(item: pytest.Item) -> float | None:
+    """Suites already carry that plugin's marker. It gets the first go, but cannot interrupt a collective."""
+    marker = item.get_closest_marker("timeout")
+    seconds = marker and (marker.args[0] if marker.args else marker.kwargs.get("timeout"))
+    if not isinstance(seconds, (int, float)) or not seconds > 0:
+        return None
+    return seconds + (_HEAD_START if item.config.pluginmanager.has_plugin("timeout") else 0)
+
+
 def own_timeout(item: pytest.Item) -> float | None:
     marker = item.get_closest_marker("stage_timeout")
     if marker is None:
-        return None
+        return _from_pytest_timeout(item)
     seconds = marker.args[0] if marker.args else marker.kwargs.get("seconds")
     if not isinstance(seconds, (int, float)) or not seconds > 0:
         raise pytest.UsageError(f"{item.nodeid}: stage_timeout needs a number of seconds above 0, not {seconds!r}")

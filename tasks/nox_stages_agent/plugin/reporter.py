@@ -48,7 +48,7 @@ class Reporter:
                 "configured",
                 maxfail=config.option.maxfail or 0,
                 debugging=options.is_debugging(config),
-                uncaptured=config.option.capture != "fd",
+                uncaptured=config.getoption("capture", "no") != "fd",
                 narrowed=self._selector.narrowed,
                 paths=self._selector.user_paths,
             )
