@@ -10,7 +10,7 @@ from projects import PASSING
 
 # Each kind of child calls the function of its own name, and nothing else does.
 KINDS = """
-    subprocess cleared_environment other_folder through_a_shell grandchild fork spawn forkserver pool executor
+    subprocess cleared_environment other_folder other_settings through_a_shell grandchild fork spawn forkserver pool executor
     os_exit after_fork before_exec after_exec exec_with_cleared_environment posix_spawn
     spawn_after_clearing sigterm own_sigterm_handler
     sigterm_to_itself restored_sigterm interrupt exception thread exit_handler late killed
@@ -33,6 +33,7 @@ CHILDREN = """
         run("kinds.subprocess()")
         run("kinds.cleared_environment()", env={})
         run("kinds.other_folder()", cwd=tmp_path)
+        run("os.environ['COVERAGE_RCFILE']; kinds.other_settings()", env={**os.environ, "COVERAGE_RCFILE": "nowhere"})
         run(f"import subprocess; subprocess.run({python('kinds.grandchild()')}, env={{}})")
         subprocess.run(["/bin/sh", "-c", '"$@"', "sh", *python("kinds.through_a_shell()")], env={}, check=True)
         assert os.waitpid(os.posix_spawn(sys.executable, python("kinds.posix_spawn()"), {}), 0)[1] == 0

@@ -30,9 +30,13 @@ def _as_if_started_in(root: str) -> Iterator[None]:
     back = os.open(".", getattr(os, "O_PATH", os.O_RDONLY)) if os.chdir in os.supports_fd else os.getcwd()
     os.chdir(root)
     sys.path.append(root)
+    # A test may set these for a coverage run of its own.
+    names = [name for name in ("COVERAGE_RCFILE", "COVERAGE_FORCE_CONFIG") if name in os.environ]
+    hidden = {name: os.environ.pop(name) for name in names}
     try:
         yield
     finally:
+        os.environ.update(hidden)
         sys.path.reverse()
         sys.path.remove(root)
         sys.path.reverse()
