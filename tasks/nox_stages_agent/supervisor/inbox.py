@@ -21,7 +21,8 @@ def in_background(work: Callable[..., object], *args: object) -> threading.Threa
 
 class Inbox:
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        # Not SimpleQueue: on Python 3.10, its `get` can wait forever once the timeout has passed.
+        self._queue: queue.Queue[Message] = queue.Queue()
         self._throttled = True
         self._news: deque[None] = deque()  # one for each waiting message that is not output
 

@@ -9,12 +9,15 @@ from typing import Any
 from nox_stages_agent.supervisor.inbox import in_background
 from nox_stages_agent.wire import Message, Wire
 
+_LONGEST_STEP = 300  # seconds
+
 
 class NoxLink:
     def __init__(self) -> None:
         self._wire = Wire.over_streams(open(0, "rb"), open(1, "wb"))  # noqa: SIM115
         self._zero = time.monotonic()
-        self.cancelled = False
+        self._cancelled = False
+        self._looked_at = self._zero
         self.on_input: Callable[[int, bytes], None] = lambda rank, data: None
 
     def await_order(self) -> Message | None:
@@ -28,12 +31,19 @@ class NoxLink:
         return order
 
     def _cancel(self, *_: object) -> None:
-        self.cancelled = True
+        self._cancelled = True
+
+    @property
+    def cancelled(self) -> bool:
+        """Every loop of the main thread asks this, which shows that it is alive."""
+        self._looked_at = time.monotonic()
+        return self._cancelled
 
     def _beat(self) -> None:
         while True:
             time.sleep(2)
-            self._wire.send("alive")
+            if time.monotonic() < self._looked_at + _LONGEST_STEP:  # else Nox takes us for stuck, and cleans up
+                self._wire.send("alive")
 
     def _listen(self) -> None:
         while (message := self._wire.receive()) and message["kind"] == "input":

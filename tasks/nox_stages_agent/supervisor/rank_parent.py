@@ -65,15 +65,16 @@ def _run(launch: str, wire: Wire, rank: int, order: Message) -> None:
     system.own_descendants()
     inbox = Inbox()
     keeper = Keeper(inbox, launch)
+    signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: inbox.post("closed"))
+        signal.signal(number, lambda received, _: signalled.append(received))
     # MPI reaches its launcher through inherited descriptors.
     options: dict[str, Any] = {"close_fds": False, "stdin": subprocess.PIPE if order["input"] else subprocess.DEVNULL}
     if system.LINUX:
         options["preexec_fn"] = system.die_with_parent
     keeper.start(order["argv"], _environment(order), order["cwd"], rank, **options)
     in_background(inbox.follow, wire)
-    while (message := inbox.take(0.2) or {"kind": "tick"})["kind"] != "closed":
+    while (message := inbox.take(0.2) or {"kind": "tick"})["kind"] != "closed" and not signalled:
         match message["kind"]:
             case "output" | "exit":
                 wire.send(**message)
