@@ -35,3 +35,9 @@ def test_failures_that_differ_only_by_addresses_are_told_once():
         {"rank": rank, "outcome": "failed", "message": "boom", "text": f"<Model at 0x7f{rank}>"} for rank in (1, 0)
     ]
     assert render(parts, lambda _: None) == "[ranks 0-1] failed: boom\n<Model at 0x7f1>"
+
+
+def test_ranks_that_died_together_keep_their_own_last_words():
+    died = {"outcome": "crashed", "message": "gone"}
+    parts = [{**died, "rank": 0}, {**died, "rank": 1, "captured": "MPI_Abort"}]
+    assert render(parts, lambda _: None) == "[rank 0] crashed: gone\n\n[rank 1] crashed: gone\nMPI_Abort"

@@ -94,7 +94,9 @@ def render(parts: list[Part], locate: Locate) -> str:
             _stacks(part.get("stacks", []), locate),
         ]
         body = "\n".join(filter(None, pieces))
-        key = part["outcome"], _VARYING.sub("", part["message"] + body)
+        # Where a launcher killed all ranks at once, only their last words show which one aborted.
+        last_words = part.get("captured", "") if part["outcome"] == "crashed" else ""
+        key = part["outcome"], _VARYING.sub("", part["message"] + body + last_words)
         groups.setdefault(key, []).append(part)
         bodies.setdefault(key, "\n".join(filter(None, [body, part.get("captured", "").rstrip()])))
     blocks = []
