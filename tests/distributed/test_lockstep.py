@@ -214,6 +214,14 @@ def test_x_holds_across_fresh_ranks(make):
     assert list(project.outcomes("distributed").values()) == ["failed", "failed", "not-run"]
 
 
+def test_a_session_that_ends_between_tests_blames_none(make):
+    project = without_collectives(
+        make, "def test_a(request): request.session.shouldstop = 'enough'\ndef test_b(): pass"
+    )
+    assert "enough" in project.nox("-s", "distributed", ok=False)
+    assert project.outcomes("distributed") == {"test_a": "passed", "test_b": "not-run"}
+
+
 def test_a_launch_that_makes_no_progress_is_not_repeated(make):
     tests = """
         if os.path.exists("crashed"):

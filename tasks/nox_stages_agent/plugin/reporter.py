@@ -32,6 +32,8 @@ class Reporter:
         self._positions: dict[pytest.Item, int] = {}
         self._tally: Tally | None = None
         self._session: pytest.Session | None = None
+        self._announced: pytest.Item | None = None
+        self._in_test = False
         self._stop_reason = ""
         self._worker = getattr(config, "workerinput", {}).get("workerid")
         welcome = self._connect()
@@ -135,12 +137,14 @@ class Reporter:
                 )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Wrapper:
         if item not in self._positions:  # made up by a plugin after collection
             yield
             return
         self._tally = tally = Tally()
-        self._wire.send("start", position=self._positions[item])
+        self._in_test = True
+        if item is not self._announced:
+            self._wire.send("start", position=self._positions[item])
         result = yield
         self._tally = None
         if os.getpid() != self._pid:  # the test forked, and its child came back here
@@ -151,9 +155,14 @@ class Reporter:
         self._notice_lost_tracer(item)
         self._save_now_and_then()
         fields: dict[str, Any] = {"part": tally.result(), "duration": tally.duration, "exits": tally.exits}
+        self._in_test = False
         if not self._lockstep:
             self._wire.send("finish", **fields)
-        elif not (answer := self._ask("finish", **fields))["proceed"] and answer["more"]:
+            return
+        # One message for each test instead of two: ranks often have every core busy.
+        self._announced = nextitem
+        answer = self._ask("finish", **fields, following=self._positions.get(nextitem) if nextitem else None)
+        if not answer["proceed"] and answer["more"]:
             item.session.shouldfail = "these ranks stop here"
 
     def _notice_lost_tracer(self, item: pytest.Item) -> None:
@@ -202,7 +211,9 @@ class Reporter:
         # xdist kills a worker that is slow to exit, so it cannot wait until then.
         self._process.save()
         maxfail = bool(self._config.option.maxfail) and session.testsfailed >= self._config.option.maxfail
-        self._wire.send("closing", reason=self._stop_reason, maxfail=maxfail, status=int(session.exitstatus))
+        self._wire.send(
+            "closing", reason=self._stop_reason, maxfail=maxfail, status=int(session.exitstatus), in_test=self._in_test
+        )
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:

@@ -15,6 +15,8 @@ from nox_stages_agent.supervisor.inbox import Inbox, in_background
 
 STRAGGLER_SECONDS = 5  # for children that are still working when their parent exits
 _SAVE_SECONDS = 10
+_GATHER_SECONDS = 0.03
+_LITTLE = 1024  # bytes
 
 
 def wait_until(condition: Callable[[], object], seconds: float) -> bool:
@@ -51,9 +53,15 @@ class Keeper:
         in_background(self._await_exit, child, rank, pumps)
 
     def _pump(self, pipe: IO[bytes], rank: int | None, errors: bool) -> None:
+        last = 0.0
         with pipe:
             while data := os.read(pipe.fileno(), 65536):
                 self._inbox.post("output", rank=rank, data=data, errors=errors)
+                # pytest writes one dot at a time, and each would wake three processes. Let a burst gather.
+                in_a_burst, last = time.monotonic() - last < _GATHER_SECONDS, time.monotonic()
+                if in_a_burst and len(data) < _LITTLE:
+                    time.sleep(_GATHER_SECONDS)
+                    last = time.monotonic()
 
     def _await_exit(self, child: "subprocess.Popen[bytes]", rank: int | None, pumps: list[Thread]) -> None:
         status = child.wait()  # limited by whoever calls `end`

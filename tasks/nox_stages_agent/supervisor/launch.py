@@ -26,7 +26,7 @@ class Launch:
         self._crew = Ranks(job, folder, self._inbox, self._on_output) if job.ranks else Solo(job, folder, self._inbox)
         kind = Command if job.command else Lockstep if job.ranks else Independent
         self._referee = kind(job, number, ledger, self._crew, nox.emit, nox.now)
-        self._started = self._reaped_at = nox.now()
+        self._started = self._tidied_at = nox.now()
         self._exited: set[int] = set()
 
     def run(self) -> bool:
@@ -65,9 +65,10 @@ class Launch:
             return
         if message:
             self._dispatch(message)
-        if self._nox.now() > self._reaped_at + 0.1:
-            self._reaped_at = self._nox.now()
+        if self._nox.now() > self._tidied_at + 0.1:
+            self._tidied_at = self._nox.now()
             self._crew.keeper.reap()
+            self._nox.flush()
         referee, job = self._referee, self._job
         if referee.is_done():
             return

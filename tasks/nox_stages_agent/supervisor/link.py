@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from nox_stages_agent.supervisor.inbox import in_background
@@ -14,7 +15,8 @@ _LONGEST_STEP = 300  # seconds
 
 class NoxLink:
     def __init__(self) -> None:
-        self._wire = Wire.over_streams(open(0, "rb"), open(1, "wb"))  # noqa: SIM115
+        self._to_nox = open(1, "wb")  # noqa: SIM115
+        self._wire = Wire(open(0, "rb"), self._to_nox.write)  # noqa: SIM115
         self._zero = time.monotonic()
         self._cancelled = False
         self._looked_at = self._zero
@@ -44,6 +46,7 @@ class NoxLink:
             time.sleep(2)
             if time.monotonic() < self._looked_at + _LONGEST_STEP:  # else Nox takes us for stuck, and cleans up
                 self._wire.send("alive")
+                self.flush()
 
     def _listen(self) -> None:
         while (message := self._wire.receive()) and message["kind"] == "input":
@@ -53,8 +56,14 @@ class NoxLink:
     def emit(self, kind: str, data: bytes = b"", **fields: Any) -> None:
         before = time.monotonic()
         self._wire.send(kind, data, **fields)
+        if kind != "attempt":  # waking Nox for each quick test would slow the ranks; the launch flushes often
+            self.flush()
         if (blocked := time.monotonic() - before) > 0.5:  # a paused pager holds the tests up too
             self._zero += blocked
+
+    def flush(self) -> None:
+        with suppress(OSError):  # a Nox that has gone is noticed by `_listen`
+            self._to_nox.flush()
 
     def now(self) -> float:
         """Seconds since the work began."""

@@ -13,6 +13,7 @@ class Lockstep(Pytests):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._exits: dict[int, list[Any]] = {}  # the lines at which each rank left the current test
+        self._announced: dict[Runner, int | None] = {}  # the test that each rank will run next
         self._deaths: dict[int, Part] = {}
         self._tests_left = -1
 
@@ -42,13 +43,16 @@ class Lockstep(Pytests):
             self._tests_left = len(ranks[0].tests)
 
     def on_start(self, message: Message) -> None:
-        runner = message["runner"]
+        """Only for a test that was not announced with the end of the one before it."""
+        self._begin_test(message["runner"], message["position"])
+
+    def _begin_test(self, runner: Runner, position: int) -> None:
         self.forget_output(runner.rank)
         trial = self.trials.get(None)
         if trial is None:
-            self.trials[None] = self.new_trial(runner, message["position"])
+            self.trials[None] = self.new_trial(runner, position)
             self._exits = {}
-        elif trial.test != runner.tests[message["position"]]:
+        elif trial.test != runner.tests[position] and not self.over:
             self.on_refusal({"message": "the ranks began different tests. Switch off the plugin that reorders them."})
 
     def on_failing(self, message: Message) -> None:
@@ -61,6 +65,7 @@ class Lockstep(Pytests):
             return
         self.finish_part(trial, message)
         self._exits[message["runner"].rank] = message["exits"]
+        self._announced[message["runner"]] = message["following"]
         if len(self._exits) < self.crew.size or self._deaths:
             self._settle_if_all_left(trial)
             return
@@ -75,8 +80,10 @@ class Lockstep(Pytests):
         proceed = in_step and (self.retrying or self.ledger.failures_left > 0)
         if not proceed:
             self._dismiss()
-        for runner in self.mains():
+        for runner, position in self._announced.items():
             runner.wire.send("next", proceed=proceed, more=self._tests_left > 0)
+            if proceed and position is not None:
+                self._begin_test(runner, position)
 
     def _dismiss(self) -> None:
         self.stopped_early = True
@@ -88,6 +95,8 @@ class Lockstep(Pytests):
             self.give_up_at = self.now()
 
     def on_closing(self, message: Message) -> None:
+        if not message["in_test"] and (trial := self.trials.get(None)) and not trial.parts:
+            del self.trials[None]  # it was announced, and a plugin ended the session first
         super().on_closing(message)
         if self._tests_left and not self.stopped_early:  # it left by itself, and the others may be waiting
             self.goes_on = False
