@@ -104,19 +104,24 @@ class Attendance:
                 for event in supervisor.messages():
                     recorder.take(event)
             except KeyboardInterrupt:
-                # Stored at once, since under `nox -j` this process is killed two seconds from now.
+                # Stored early, since under `nox -j` this process is killed two seconds from now.
                 supervisor.cancel()
-                self._take_stock(recorder, reason=INTERRUPTED)
-                store.write(self._folder, self.run)
+                self._store_as_interrupted(recorder)
                 with suppress(StageError):
                     for event in supervisor.messages():
                         recorder.take(event)
+                        if event["kind"] == "cancelling":
+                            self._store_as_interrupted(recorder)
                 raise
             finally:
                 self._take_stock(recorder)
         if recorder.cancelled:
             raise StageError("the supervisor was told to end by another process. Run the stage again.")
         return recorder
+
+    def _store_as_interrupted(self, recorder: Recorder) -> None:
+        self._take_stock(recorder, reason=INTERRUPTED)
+        store.write(self._folder, self.run)
 
     def _take_stock(self, recorder: Recorder, **changes: Any) -> None:
         self.run = replace(

@@ -82,6 +82,7 @@ class Launch:
 
     def _cancel(self) -> None:
         self._referee.keep_failures()
+        self._nox.emit("cancelling")  # every outcome has now been sent
         self._crew.interrupt()
         deadline = self._nox.now() + _TEARDOWN_SECONDS
         while self._crew.assembled and len(self._exited) < self._crew.size and self._nox.now() < deadline:
