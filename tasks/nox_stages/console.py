@@ -1,7 +1,6 @@
 """Everything that the sessions print."""
 
 import os
-import re
 import sys
 import threading
 import time
@@ -9,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
+
+from nox_stages import phrases
 
 _STYLES = {"note": "36", "good": "32", "warn": "33", "bad": "31;1"}
 
@@ -70,11 +71,6 @@ def is_live() -> bool:
     return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def printable(text: str) -> str:
-    """Text from elsewhere, with nothing in it that a terminal would obey."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
-
-
 def on_github() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
@@ -117,7 +113,7 @@ def working(title: str) -> Iterator[Callable[[bytes], None]]:
     live = is_live()
 
     def note(data: bytes) -> None:
-        lines = plain(data.decode(errors="replace")).strip().splitlines()
+        lines = phrases.plain(data.decode(errors="replace")).strip().splitlines()
         latest[:] = lines[-1:] or latest
 
     def tick() -> None:
@@ -143,18 +139,3 @@ def working(title: str) -> Iterator[Callable[[bytes], None]]:
 def can_show(text: str) -> bool:
     encoding = sys.stdout.encoding or "ascii"
     return text.encode(encoding, "replace").decode(encoding) == text
-
-
-def plain(text: str) -> str:
-    """Text without a terminal's escape sequences."""
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: list[str], limit: int = 3) -> str:
-    """A list for one line: its first few names, and how many more there are."""
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest

@@ -4,11 +4,10 @@ import json
 import os
 import platform
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 
-from nox_stages import console, gpus, machine
+from nox_stages import console, gpus, machine, phrases, programs
 from nox_stages.call import Call
 from nox_stages.errors import Skipped, StageError
 from nox_stages.install import interpreters
@@ -22,19 +21,10 @@ from nox_stages.settings.model import Container
 
 def _output(*command: str) -> str:
     try:
-        done = subprocess.run(
-            command,
-            env=interpreters.with_pyenv(os.environ),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=60,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        answer = programs.ask(command, env=interpreters.with_pyenv(os.environ))
+    except programs.NoAnswer:
         return ""
-    return (done.stdout or done.stderr).strip()
+    return (answer.output or answer.errors).strip()
 
 
 def _version(program: str) -> str:
@@ -82,7 +72,7 @@ def _free(path: "str | os.PathLike[str]") -> list[str]:
 def _describe_machine(call: Call) -> None:
     uv, memory = Place(call.project).uv(), machine.available_memory()
     topics: dict[str, Callable[[], list[str]]] = {
-        "system": lambda: [f"{platform.platform()}, {console.count(os.cpu_count() or 1, 'core')}"],
+        "system": lambda: [f"{platform.platform()}, {phrases.count(os.cpu_count() or 1, 'core')}"],
         "Pythons": lambda: _pythons(uv),
         "uv": lambda: [_output(uv, "--version")],
         "compilers": lambda: _versions("cc", "c++", "cl", "nvcc", "hipcc", "icpx", "rustc", "cmake"),
@@ -123,4 +113,4 @@ def doctor(call: Call) -> None:
         if missing:
             unready.append(name)
     if unready:
-        raise StageError(f"this machine cannot run {console.some(unready, 6)}; what is missing stands above")
+        raise StageError(f"this machine cannot run {phrases.some(unready, 6)}; what is missing stands above")

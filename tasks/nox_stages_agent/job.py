@@ -9,6 +9,7 @@ JOB_VARIABLE = "NOX_STAGES_JOB"
 # Set for ranks alone: the address at which their parent reached the supervisor.
 SUPERVISOR_VARIABLE = "NOX_STAGES_SUPERVISOR"
 ADDRESS_FILE = "channel.json"
+MEASURE_FILE = "measure.json"
 SELECTION_FILE = "selection.json"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "BACKEND")
 # Stands in a launcher's words, and in MASTER_PORT, for a port that is free when the launch begins.

@@ -84,8 +84,9 @@ def oom_kills() -> int:
 
 
 def describe_death(status: int, oom_kills_before: int) -> str:
-    starved = status in (-9, 137) and oom_kills() > oom_kills_before
-    return describe_exit(status) + " because it ran out of memory. Use less, or raise the memory limit" * starved
+    if status in (-9, 137) and oom_kills() > oom_kills_before:
+        return f"{describe_exit(status)} because it ran out of memory. Use less, or raise the memory limit"
+    return describe_exit(status)
 
 
 def died(status: int) -> bool:

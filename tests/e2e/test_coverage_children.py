@@ -10,11 +10,11 @@ from projects import PASSING
 
 # Each kind of child calls the function of its own name, and nothing else does.
 KINDS = """
-    subprocess cleared_environment other_folder other_settings through_a_shell grandchild fork spawn forkserver pool executor
-    os_exit after_fork before_exec after_exec exec_with_cleared_environment posix_spawn
+    subprocess cleared_environment other_folder other_settings through_a_shell grandchild fork spawn forkserver
+    pool executor os_exit after_fork before_exec after_exec exec_with_cleared_environment posix_spawn
     spawn_after_clearing sigterm own_sigterm_handler
     sigterm_to_itself restored_sigterm interrupt exception thread exit_handler late killed
-""".split()  # noqa: SIM905
+""".split()
 SOURCE = "".join(f"def {kind}(*_):\n    return 1\n" for kind in KINDS)
 CHILDREN = """
     import concurrent.futures, multiprocessing, os, signal, subprocess, sys

@@ -56,7 +56,7 @@ def test_concurrent_stages_get_disjoint_devices_and_a_killed_one_frees_its_own(o
     first.finish(ok=False)
     assert given("c") == given("a")
     (project.root / "hold").unlink()
-    assert "Leased GPU" in second.finish()
+    assert "leased GPU" in second.finish()
     third.finish()
 
 

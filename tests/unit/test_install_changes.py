@@ -9,8 +9,8 @@ import pytest
 
 from nox_stages.install import inheritance, inputs
 from nox_stages.install.facts import Facts
+from nox_stages.plan.install import plan_install
 from nox_stages.plan.matrix import Cell
-from nox_stages.plan.needs import plan_install
 from nox_stages.project.project import read_project
 from nox_stages_agent import probe
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nox_stages.errors import StageError
-from nox_stages.flaky import lists
+from nox_stages.known import lists
 
 TOML = """\
 [[failure]]

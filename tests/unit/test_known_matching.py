@@ -6,7 +6,7 @@ import pytest
 
 from gpu_playback import write_tool
 from nox_stages.errors import StageError
-from nox_stages.flaky.known_failures import KnownFailures, names_device
+from nox_stages.known.failures import KnownFailures, names_device
 from nox_stages.options import Options
 from nox_stages.plan.matrix import cells
 from nox_stages.plan.plan import Request, make_plan

@@ -4,8 +4,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from nox_stages.errors import StageError
+from nox_stages.plan.install import plan_install
 from nox_stages.plan.matrix import Cell
-from nox_stages.plan.needs import plan_install
 from nox_stages.project import declared, other_tools
 from nox_stages.project.project import read_project
 

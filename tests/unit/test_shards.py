@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nox_stages.errors import StageError
-from nox_stages.flaky import durations
 from nox_stages.project.project import read_project
-from nox_stages.run import record
+from nox_stages.run import durations, record
 from nox_stages_agent.supervisor import schedule
 
 IDS = st.builds(

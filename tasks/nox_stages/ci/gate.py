@@ -5,7 +5,7 @@ import shlex
 
 import msgspec
 
-from nox_stages import console
+from nox_stages import console, phrases
 from nox_stages.call import Call
 from nox_stages.ci import artifacts, events
 from nox_stages.ci.jobs import Job, jobs
@@ -76,7 +76,7 @@ def _fault_of_job(job: Job, runs: list[Run], commit: str | None, result: str) ->
     # An earlier attempt's artifact may be all that is left of a job that then went wrong.
     if result != "success":
         faults.append("its job failed" if result == "failure" else f"its job was {result}")
-    return console.printable(f"{job.title}: {'; '.join(faults)}. Run `{job.command}`.") if faults else None
+    return phrases.printable(f"{job.title}: {'; '.join(faults)}. Run `{job.command}`.") if faults else None
 
 
 def _why_uncounted(run: Run) -> str:
@@ -120,4 +120,4 @@ def gate(call: Call) -> None:
         for fault in faults[:MOST_ANNOTATIONS]:
             console.annotate(fault, title="ci-gate")
     if faults:
-        raise StageError("\n".join([f"the gate fails for {console.count(len(faults), 'reason')}:", *faults]))
+        raise StageError("\n".join([f"the gate fails for {phrases.count(len(faults), 'reason')}:", *faults]))

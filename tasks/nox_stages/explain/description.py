@@ -50,13 +50,12 @@ def _install(project: Project, plan: Plan) -> tuple[str, dict[str, Any]]:
 def describe(project: Project, plan: Plan) -> dict[str, Any]:
     hide, container = plan.redactor().text, plan.container
     python, install = _install(project, plan)
+    place = f"a container: {container.image or container.name or container.build}" if container else "this machine"
     return {
         "stage": plan.name,
         "session": session_name(plan.request.cell, plan.stage),
         "run": plan.run_id,
-        "place": f"a container: {container.image or container.name or container.build}"
-        if container
-        else "this machine",
+        "place": place,
         "launcher": plan.stage.launcher or "none",
         "world_size": plan.world_size,
         "backend": plan.backend,

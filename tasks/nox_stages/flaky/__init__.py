@@ -1,1 +1,1 @@
-"""Known failures, stored durations, and the measuring of failure rates."""
+"""`flaky`: measures how often tests fail."""

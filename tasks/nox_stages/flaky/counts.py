@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from nox_stages import phrases
 from nox_stages.flaky import rates
 from nox_stages.run.record import Run
 from nox_stages_agent.job import BAD
@@ -32,7 +33,7 @@ class Counts:
             self._fail(_THE_STAGE, run.problems[0].message, run)
 
     def _fail(self, test: str, message: str, run: Run) -> None:
-        first_line = message.partition("\n")[0][:300]
+        first_line = phrases.first_line(message)
         example = self._examples.setdefault((test, _WHAT_VARIES.sub("#", first_line)), first_line)
         self.failures.setdefault(test, {}).setdefault(example, []).append(run.inputs.seed)
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nox_stages import console, files, locks
+from nox_stages import console, files, locks, phrases
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.flaky import rates
 from nox_stages.flaky.counts import Counts
-from nox_stages.flaky.known_failures import KnownFailures
+from nox_stages.known.failures import KnownFailures
 from nox_stages.plan import selection
 from nox_stages.plan.matrix import cells
 from nox_stages.plan.plan import make_plan
@@ -145,7 +145,7 @@ def repeat(call: Call) -> None:
     try:
         for name, tests in by_stage.items():
             console.say(
-                f"repeating {console.some(tests) or 'the stage'} {console.count(tries, 'time')}, as {name} runs it"
+                f"repeating {phrases.some(tests) or 'the stage'} {phrases.count(tries, 'time')}, as {name} runs it"
             )
             # Only a word that another stage has too may turn out to hold nothing for this one.
             elsewhere = {test for other, theirs in by_stage.items() if other != name for test in theirs}
@@ -157,7 +157,7 @@ def repeat(call: Call) -> None:
     if counts.failures:
         logs = files.shown(call.project.results / "flaky")
         raise StageError(
-            f"{console.count(len(counts.failures), 'test')} failed at least once. The logs are in {logs}, "
+            f"{phrases.count(len(counts.failures), 'test')} failed at least once. The logs are in {logs}, "
             "and `--stage-seed` repeats a seed."
         )
     if not any(counts.tries.values()):

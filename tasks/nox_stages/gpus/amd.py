@@ -2,8 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import permutations
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from nox_stages.errors import StageError
 from nox_stages.gpus.devices import NO_LINK, Device, Link, Links
@@ -18,12 +20,11 @@ Memory = dict[str, tuple[float | None, float | None]]
 """MiB used and in all, by the tool's index."""
 
 
-@dataclass(frozen=True)
-class Card:
-    index: str  # The tool's, which is not the runtime's.
+class Card(Struct, frozen=True):
+    index: str  # the tool's, which is not the runtime's
     name: str
     pci_address: str
-    uuid: str  # Empty for a card that has none.
+    uuid: str  # empty for a card that has none
     runtime_order: int | None
     partition: int = 0
     render_node: str = ""
@@ -53,7 +54,7 @@ class Amd(Vendor):
     fabric = "XGMI"
     masks = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
-    _cards: dict[str, Card]  # By id, in the runtime's order where that is known.
+    _cards: dict[str, Card]  # by id, in the runtime's order where that is known
     _has_uuids: bool
 
     @abstractmethod

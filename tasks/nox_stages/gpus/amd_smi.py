@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from nox_stages.errors import StageError
 from nox_stages.gpus.amd import NO_DRIVER, Amd, Card, Memory, read_link, runtime_uuid
@@ -89,7 +90,7 @@ class AmdSmi(Amd):
             return None
         if answer.mentions("'-e'", "arguments: -e"):
             raise ToolTooOld(
-                "This amd-smi has no `list -e`, so it cannot say how the runtime numbers the GPUs. "
+                "this amd-smi has no `list -e`, so it cannot say how the runtime numbers the GPUs. "
                 "Install ROCm 6.4 or later, or put rocm-smi on PATH."
             )
         cards = answer.parse(read_cards)

@@ -1,9 +1,10 @@
 """Picks the best-linked group among some devices."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from math import comb
+
+from msgspec import Struct
 
 from nox_stages.gpus.devices import NO_LINK, Device, Link, Links, link_between
 
@@ -11,10 +12,9 @@ from nox_stages.gpus.devices import NO_LINK, Device, Link, Links, link_between
 _MOST_GROUPS = 2000
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Struct, frozen=True):
     devices: tuple[Device, ...]
-    linked: bool  # Every device reaches every other over the fabric, directly or through the others.
+    linked: bool  # every device reaches every other over the fabric, directly or through the others
     weakest: Link
 
 

@@ -1,20 +1,20 @@
 """Devices and the links between them, in terms that hold for every vendor."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True):
     """What a framework counts as one GPU: a card, a tile or a partition."""
 
-    id: str  # The same for every process on the machine, whatever its mask.
-    label: str  # As the vendor's tool numbers it.
+    id: str  # the same for every process on the machine, whatever its mask
+    label: str  # as the vendor's tool numbers it
     name: str
     memory_used: float | None = None  # MiB
     memory_total: float | None = None
-    processes: int = 0  # Counted only where memory cannot be read.
-    parts: tuple[str, ...] = ()  # Ids of the tiles that another job could lease one by one.
+    processes: int = 0  # counted only where memory cannot be read
+    parts: tuple[str, ...] = ()  # ids of the tiles that another job could lease one by one
     mig_instance: bool = False
 
     @property
@@ -33,8 +33,7 @@ class Device:
         return f"{self.memory_used:.0f} of {self.memory_total:.0f} MiB in use ({self.percent_used:.0f}%)"
 
 
-@dataclass(frozen=True, order=True)
-class Link:
+class Link(Struct, frozen=True, order=True):
     """The way from one device to another. The better link compares greater."""
 
     fabric: bool  # NVLink, XGMI or Xe Link, as opposed to PCIe.

@@ -2,26 +2,26 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
-from nox_stages.console import count
+from msgspec import Struct
+
+from nox_stages import phrases
 from nox_stages.gpus.devices import Device, Links, link_between
 from nox_stages.gpus.tool import Tool
 from nox_stages.gpus.vendor import ToolTooOld, Vendor
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(Struct, frozen=True):
     vendor: str
     backend: str
-    devices: tuple[Device, ...]  # Those within the inherited mask, which may leave none.
+    devices: tuple[Device, ...]  # those within the inherited mask, which may leave none
     links: Links
-    mask: str  # As NAME=VALUE, or empty.
-    source: Vendor = field(repr=False, compare=False)
+    mask: str  # as NAME=VALUE, or empty
+    source: Vendor
 
     def summary(self) -> str:
         within = f" within {self.mask}" if self.mask else ""
-        return count(len(self.devices), f"{self.vendor} GPU") + within
+        return phrases.count(len(self.devices), f"{self.vendor} GPU") + within
 
     def describe(self) -> list[str]:
         lines = [f"{self.summary()}, backend {self.backend}"]

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import permutations
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from nox_stages.errors import StageError
 from nox_stages.gpus import xpu_smi
@@ -18,8 +20,7 @@ _NO_GPU = ("Level Zero Initialization Error", "No device discovered")
 _INTEGRATED_ADDRESS = "0000:00:02.0"
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(Struct, frozen=True):
     card: Card
     number: int
 
@@ -40,9 +41,9 @@ class Intel(Vendor):
     masks = ("ZE_AFFINITY_MASK",)
 
     _matrix: Matrix
-    _tiles: dict[Card, list[Tile]]  # In PCI order.
+    _tiles: dict[Card, list[Tile]]  # in PCI order
     _hierarchy: str
-    _tiles_of: dict[str, list[Tile]]  # By device id.
+    _tiles_of: dict[str, list[Tile]]  # by device id
 
     def find(self) -> list[Device] | None:
         answer = self.tool.ask("discovery", "-j")

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
-from nox_stages import console
+from msgspec import Struct
+
+from nox_stages import console, phrases
 from nox_stages.errors import StageError
 from nox_stages.gpus.choice import Group, best_group
 from nox_stages.gpus.devices import Device
@@ -14,12 +15,11 @@ from nox_stages.gpus.request import Request, Unavailable
 from nox_stages.gpus.vendor import Engine, Variables, Vendor
 
 
-@dataclass(frozen=True)
-class Grant:
-    """Leased devices. Among the variables, None means that one must be removed."""
+class Grant(Struct, frozen=True):
+    """leased devices. Among the variables, None means that one must be removed."""
 
     devices: tuple[Device, ...]
-    source: Vendor = field(repr=False, compare=False)
+    source: Vendor
 
     @property
     def count(self) -> int:
@@ -51,7 +51,7 @@ def check(request: Request, environ: Mapping[str, str]) -> tuple[Survey, int]:
     found = survey(environ)
     if found is None:
         raise Unavailable(
-            "The stage needs a GPU, but no nvidia-smi, amd-smi, rocm-smi or xpu-smi on PATH reports one. "
+            "the stage needs a GPU, but no nvidia-smi, amd-smi, rocm-smi or xpu-smi on PATH reports one. "
             "Check the driver, or run it on a machine with GPUs."
         )
     size = max(len(found.devices), 1) if request.count == "all" else request.count
@@ -73,7 +73,7 @@ def lease(request: Request, environ: Mapping[str, str]) -> Iterator[Grant]:
     """Hold the best-linked idle devices within the inherited mask, waiting for them if need be."""
     found, size = check(request, environ)
     if sys.platform == "win32":
-        raise StageError("Leasing GPUs needs Linux. On Windows, run the stage without `devices`.")
+        raise StageError("leasing GPUs needs Linux. On Windows, run the stage without `devices`.")
     else:
         from nox_stages.gpus.waiting import Waiter
 
@@ -91,7 +91,7 @@ def _candidates(found: Survey, size: int) -> list[Device]:
         advice = "A MIG instance can serve only `devices = 1`."
     else:
         advice = f"{'Widen the mask' if found.mask else 'Use another machine'}, or ask for fewer `devices`."
-    raise Unavailable(f"The stage needs {console.count(size, 'GPU')}, but this machine has {found.summary()}. {advice}")
+    raise Unavailable(f"the stage needs {phrases.count(size, 'GPU')}, but this machine has {found.summary()}. {advice}")
 
 
 def _announce(found: Survey, group: Group, passed_over: Sequence[str], linked_exists: bool) -> None:
@@ -102,12 +102,12 @@ def _announce(found: Survey, group: Group, passed_over: Sequence[str], linked_ex
     if size > 1:
         joined = f"joined by {fabric}, " if group.linked else ""
         reason = f"the best-linked free group ({joined}weakest link {group.weakest.label})"
-    console.say(f"Leased {labels} ({names}) of {found.summary()}: {reason}")
+    console.say(f"leased {labels} ({names}) of {found.summary()}: {reason}")
     for line in passed_over:
         console.say(f"  passed over {line}")
     if not group.linked:
         why = "the linked groups are taken" if linked_exists else f"there is no linked group of {size}"
-        console.warn(f"These GPUs are not all joined by {fabric}: {why}. `require-links = true` forbids this.")
+        console.warn(f"these GPUs are not all joined by {fabric}: {why}. `require-links = true` forbids this.")
     if unmeasured := [device.label for device in group.devices if device.percent_used is None]:
         console.warn(
             f"{found.source.program} gives no memory figure for {', '.join(unmeasured)}. "

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from nox_stages import phrases
 from nox_stages.errors import StageError
 
-assert sys.platform != "win32"  # Type checkers stop here on Windows, which never imports this.
+assert sys.platform != "win32"  # type checkers stop here on Windows, which never imports this
 
 FOLDER_VARIABLE = "NOX_STAGES_LEASES"
 # Not under TMPDIR, which CI runners and Slurm give each job for itself.
@@ -46,7 +47,7 @@ class Lock:
     def holder(self) -> str:
         note = os.pread(self._descriptor, _NOTE_BYTES, 0).decode(errors="replace")
         # Another user wrote this, and it goes to a terminal or a CI log.
-        return "".join(letter if letter.isprintable() else " " for letter in note).strip() or "another job"
+        return phrases.printable(note.strip()) or "another job"
 
     def close(self) -> None:
         # A forked child shares the lock, and would keep it through a mere close.
@@ -126,6 +127,6 @@ def _patiently(open_it: Callable[[], int]) -> int:
 def _unusable(path: Path, error: OSError) -> StageError:
     cause = "it is a symbolic link" if os.path.islink(path) else error.strerror
     return StageError(
-        f"Cannot keep GPU leases in {path}: {cause}. Have its owner remove it, or set {FOLDER_VARIABLE}, "
+        f"cannot keep GPU leases in {path}: {cause}. Have its owner remove it, or set {FOLDER_VARIABLE}, "
         "for every job on this machine, to a folder that all users can write to."
     )

@@ -18,7 +18,7 @@ def render_node(pci_address: str) -> str:
     names = [path.name for path in folder.glob("renderD*")]
     if len(names) != 1:
         raise StageError(
-            f"Cannot pass the GPU at {pci_address} to a container: {folder} does not name one render node. "
+            f"cannot pass the GPU at {pci_address} to a container: {folder} does not name one render node. "
             "Check that the driver is loaded and /sys is mounted, or run with --stage-host."
         )
     return f"/dev/dri/{names[0]}"
@@ -32,6 +32,6 @@ def node_options(nodes: Sequence[str], engine: Engine) -> list[str]:
         return [*options, "--group-add=keep-groups"]
     groups = set()
     for node in nodes:
-        with suppress(OSError):  # The engine reports a missing node.
+        with suppress(OSError):  # the engine reports a missing node
             groups.add(os.stat(node).st_gid)
     return options + [f"--group-add={group}" for group in sorted(groups - {0})]

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from itertools import permutations
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from nox_stages.errors import StageError
 from nox_stages.gpus.devices import Device, Link, Links
@@ -19,8 +21,7 @@ _NO_GPU = ("No devices were found", "couldn't communicate with the NVIDIA driver
 _PCIE_RANKS = {"SOC": 1, "SYS": 1, "NODE": 2, "PHB": 3, "PXB": 4, "PIX": 5}
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     index: str
     pci_address: str
     mig_enabled: bool

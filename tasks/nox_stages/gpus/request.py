@@ -1,22 +1,18 @@
 """What a stage asks for."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from nox_stages.errors import StageError
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     count: int | Literal["all"]
-    max_memory_used: float = 10  # Percent.
-    require_links: bool = False
-    wait: float = 600  # Seconds.
-    holder: str = "a stage"  # Shown to the jobs that wait for these devices.
-
-    def __post_init__(self) -> None:
-        if self.count != "all" and self.count < 1:
-            raise StageError(f'`devices` is {self.count}. Give a number of GPUs from 1 up, or "all".')
+    max_memory_used: float  # percent
+    require_links: bool
+    wait: float  # seconds
+    holder: str  # shown to the jobs that wait for these devices
 
 
 class Unavailable(StageError):

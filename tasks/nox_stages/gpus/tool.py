@@ -3,14 +3,13 @@
 import json
 import math
 import re
-import subprocess
-import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
+from nox_stages import phrases, programs
 from nox_stages.errors import StageError
 from nox_stages.gpus.masks import MASK_VARIABLES
 
@@ -18,11 +17,9 @@ T = TypeVar("T")
 
 TIME_LIMIT = 60.0
 _QUOTED_LINES = 15
-_ESCAPES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Struct, frozen=True):
     command: str
     status: int
     output: str
@@ -36,14 +33,14 @@ class Answer:
         """Parsers just index and convert: output of another shape fails them with one of these errors."""
         if self.status:
             raise StageError(
-                f"Cannot read the GPUs: `{self.command}` ended with status {self.status}. "
+                f"cannot read the GPUs: `{self.command}` ended with status {self.status}. "
                 f"Run it by hand and check the driver. It printed:\n{self._quote()}"
             )
         try:
             return parser(self.output)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise StageError(
-                f"Cannot read the GPUs: the output of `{self.command}` is not in a known form ({error}). "
+                f"cannot read the GPUs: the output of `{self.command}` is not in a known form ({error}). "
                 f"Report it with the tool's version, or run the stage without `devices`. "
                 f"It printed:\n{self._quote()}"
             ) from None
@@ -58,8 +55,7 @@ class Answer:
         return "\n".join(f"    {line}" for line in lines or ["(nothing)"])
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(Struct, frozen=True):
     path: str
     environ: Mapping[str, str]
 
@@ -68,37 +64,16 @@ class Tool:
         # Some tools obey the mask and some do not; without it, they all number the whole machine.
         environ = {name: value for name, value in self.environ.items() if name not in MASK_VARIABLES}
         try:
-            # Files, since a child that the tool leaves behind would hold a pipe open.
-            with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-                process = subprocess.Popen(
-                    [self.path, *words], stdin=subprocess.DEVNULL, stdout=output, stderr=errors, env=environ
-                )
-                status = _wait(process)
-                output.seek(0)
-                errors.seek(0)
-                return Answer(command, status, _plain(output.read()), _plain(errors.read()))
-        except subprocess.TimeoutExpired:
+            answer = programs.ask([self.path, *words], seconds=TIME_LIMIT, env=environ)
+        except programs.NoAnswer as error:
             raise StageError(
-                f"`{command}` gave no answer in {TIME_LIMIT:g} s. The GPU driver may be stuck: check dmesg."
+                f"`{command}` {error}. Check the driver with dmesg, or take {self.path} off PATH."
             ) from None
-        except OSError as error:
-            raise StageError(
-                f"Cannot run the GPU tool {self.path}: {error.strerror}. Reinstall it, or take it off PATH."
-            ) from None
+        return Answer(command, answer.status, _plain(answer.output), _plain(answer.errors))
 
 
-def _wait(process: "subprocess.Popen[bytes]") -> int:
-    try:
-        return process.wait(TIME_LIMIT)
-    finally:
-        process.kill()
-        # A process that is stuck in the driver outlives even SIGKILL.
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(2)
-
-
-def _plain(data: bytes) -> str:
-    return _ESCAPES.sub("", data.decode(errors="replace")).replace("\r\n", "\n")
+def _plain(text: str) -> str:
+    return phrases.plain(text).replace("\r\n", "\n")
 
 
 def number(value: object) -> float | None:

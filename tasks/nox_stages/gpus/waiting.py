@@ -6,9 +6,10 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
 
-from nox_stages import console
+from msgspec import Struct
+
+from nox_stages import console, phrases
 from nox_stages.errors import StageError
 from nox_stages.gpus import locks
 from nox_stages.gpus.choice import Group, best_group
@@ -16,18 +17,17 @@ from nox_stages.gpus.devices import Device
 from nox_stages.gpus.discovery import Survey
 from nox_stages.gpus.request import Request
 
-assert sys.platform != "win32"  # Type checkers stop here on Windows, which never imports this.
+assert sys.platform != "win32"  # type checkers stop here on Windows, which never imports this
 
 POLL_SECONDS = 2.0
 REMINDER_SECONDS = 30.0
 TURN_SECONDS = 20.0
 
 
-@dataclass
-class Attempt:
+class Attempt(Struct):
     group: Group | None = None
-    holders: dict[Device, str] = field(default_factory=dict)
-    busy: list[Device] = field(default_factory=list)
+    holders: dict[Device, str] = {}
+    busy: list[Device] = []
 
     def obstacles(self) -> list[str]:
         by_holder: dict[str, list[str]] = {}
@@ -44,8 +44,7 @@ class Attempt:
         return {one.id: holder for one, holder in self.holders.items()}, {one.id for one in self.busy}
 
 
-@dataclass(frozen=True)
-class Waiter:
+class Waiter(Struct, frozen=True):
     request: Request
     found: Survey
     size: int
@@ -60,7 +59,7 @@ class Waiter:
 
     def _wait(self, devices: Sequence[Device], folder: locks.Folder, held: ExitStack) -> tuple[Group, list[str]]:
         deadline = time.monotonic() + self.request.wait
-        wanted = console.count(self.size, "linked GPU" if self._needs_links else "GPU")
+        wanted = phrases.count(self.size, "linked GPU" if self._needs_links else "GPU")
         shown, shown_at = None, 0.0
         while True:
             attempt = self._attempt(devices, folder, held)
@@ -69,13 +68,13 @@ class Waiter:
             now = time.monotonic()
             if now >= deadline:
                 raise StageError(
-                    f"Gave up waiting for {wanted} after {self.request.wait:g} s. Try later, raise "
+                    f"gave up waiting for {wanted} after {self.request.wait:g} s. Try later, raise "
                     f"`device-wait`, or raise `device-max-used` from {self.request.max_memory_used:g}%."
                     + "".join(f"\n    {line}" for line in attempt.obstacles())
                 )
             if attempt.state() != shown or now - shown_at >= REMINDER_SECONDS:
                 shown, shown_at = attempt.state(), now
-                console.say(f"Waiting for {wanted}, for at most {deadline - now:.0f} s more:")
+                console.say(f"waiting for {wanted}, for at most {deadline - now:.0f} s more:")
                 for line in attempt.obstacles():
                     console.say(f"  {line}")
             time.sleep(min(POLL_SECONDS, deadline - now))
@@ -119,7 +118,7 @@ def _turn(folder: locks.Folder) -> Iterator[None]:
         while not lock.try_take():
             if time.monotonic() >= deadline:
                 raise StageError(
-                    f"Another job ({lock.holder()}) has been choosing GPUs for {TURN_SECONDS:g} s. "
+                    f"another job ({lock.holder()}) has been choosing GPUs for {TURN_SECONDS:g} s. "
                     "If it is suspended, resume or end it."
                 )
             time.sleep(0.02)

@@ -1,7 +1,8 @@
 """Reads what Intel's xpu-smi prints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nox_stages.gpus.devices import Link
 from nox_stages.gpus.matrix import Matrix, read_matrix
@@ -11,8 +12,7 @@ from nox_stages.gpus.tool import json_in, matching, number, pci_address
 _LINKS = {"SYS": (False, 1), "NODE": (False, 2), "XL*": (True, 0), "MDF": (True, 100)}
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     index: str
     name: str
     pci_address: str

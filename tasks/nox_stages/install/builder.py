@@ -14,7 +14,7 @@ from nox_stages.install.facts import OLDEST, Facts
 from nox_stages.places.agent_copy import HOOK
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import Result, run_tool
-from nox_stages.plan.needs import InstallPlan
+from nox_stages.plan.install import InstallPlan
 from nox_stages.project import declared
 from nox_stages.project.layout import Installed
 from nox_stages.secrets import Redactor

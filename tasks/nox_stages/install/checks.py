@@ -8,7 +8,7 @@ from nox_stages.errors import StageError
 from nox_stages.install.facts import OLDEST, Facts
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
-from nox_stages.plan.needs import uses_xdist
+from nox_stages.plan.install import uses_xdist
 from nox_stages.plan.plan import Plan
 from nox_stages.settings.model import Stage
 

@@ -7,7 +7,7 @@ import msgspec
 
 from nox_stages import files
 from nox_stages.install import local
-from nox_stages.plan.needs import InstallPlan
+from nox_stages.plan.install import InstallPlan
 from nox_stages.project import declared
 from nox_stages.project.project import Project
 from nox_stages.project.test_needs import DEV_NAMES, TEST_NAMES

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import msgspec
 
-from nox_stages import console, files
+from nox_stages import files, phrases
 from nox_stages.install import local, sources
 from nox_stages.install.sources import Seen
-from nox_stages.plan.needs import InstallPlan
+from nox_stages.plan.install import InstallPlan
 from nox_stages.project import declared, tree, workspace
 from nox_stages.project.project import Project
 
@@ -142,4 +142,4 @@ def changed(before: Mapping[str, str | Seen], now: Mapping[str, str | Seen]) -> 
         return value[2] if isinstance(value, tuple) else value
 
     names = [name for name in {**before, **now} if content(before.get(name)) != content(now.get(name))]
-    return f"{console.some(names)} changed" if names else None
+    return f"{phrases.some(names)} changed" if names else None

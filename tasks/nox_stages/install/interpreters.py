@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from nox_stages import console
+from nox_stages import console, programs
 from nox_stages.errors import StageError
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
@@ -48,10 +48,8 @@ def tag(wanted: str | None, *, own: str | None) -> str:
         return wanted
     if own is None or os.path.realpath(own) == os.path.realpath(sys.executable):
         return "{}.{}".format(*sys.version_info)
-    try:
-        code = "import sys; print('%d.%d' % sys.version_info[:2])"
-        return subprocess.run(
-            [own, "-I", "-S", "-c", code], capture_output=True, text=True, timeout=60, check=True
-        ).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return "3"  # the run fails on it in a moment
+    with suppress(programs.NoAnswer):
+        answer = programs.ask([own, "-I", "-S", "-c", "import sys; print('%d.%d' % sys.version_info[:2])"])
+        if answer.ok:
+            return answer.output.strip()
+    return "3"  # the run fails on it in a moment

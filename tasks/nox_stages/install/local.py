@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import msgspec
 
 from nox_stages import files
-from nox_stages.plan.needs import InstallPlan
+from nox_stages.plan.install import InstallPlan
 from nox_stages.project import declared, workspace
 from nox_stages.project.project import Project
 from nox_stages.settings.model import listed

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nox_stages import console, files, locks
+from nox_stages import console, files, locks, phrases
 from nox_stages.call import Policy
 from nox_stages.install import checks, inputs, interpreters, sources
 from nox_stages.install.facts import Facts, probe
@@ -117,7 +117,7 @@ class Refresh:
         if edited := inputs.changed(stamp.inputs.sources, now.sources):
             return edited
         if gone := [path for path in stamp.extensions if not (self._project.root / path).exists()]:
-            return f"{console.some(gone)} went missing"
+            return f"{phrases.some(gone)} went missing"
         return None if stamp.project_built else "the project's last build did not finish"
 
     def _contents(self, facts: Facts) -> dict[str, str]:
@@ -185,7 +185,7 @@ class Refresh:
             facts = probe(place, builder.python, self._env)
         if not kept and install.settings.no_deps and facts.layout and builder.add_extras(facts.layout):
             facts = probe(place, builder.python, self._env)
-        console.say(f"installed {console.count(len(facts.packages), 'package')} for Python {facts.version}")
+        console.say(f"installed {phrases.count(len(facts.packages), 'package')} for Python {facts.version}")
         return facts
 
     def _warn_of_pips_settings(self) -> None:
@@ -206,7 +206,7 @@ class Refresh:
             return place.default_python(), None
         facts = probe(place, python, self._env)  # also refuses one that is too old
         if inherits:
-            console.say(f"inheriting {console.count(len(facts.packages), 'package')} from {facts.executable}")
+            console.say(f"inheriting {phrases.count(len(facts.packages), 'package')} from {facts.executable}")
         return facts.executable, facts if inherits else None
 
 

@@ -1,8 +1,8 @@
 """Slurm's srun, inside or outside an allocation."""
 
-import subprocess
 from collections.abc import Mapping
 
+from nox_stages import programs
 from nox_stages.launchers.base import Launcher
 from nox_stages.settings.model import Stage
 from nox_stages_agent import system
@@ -28,9 +28,8 @@ class Srun(Launcher):
         if "SLURMD_NODENAME" in env and env.get("SLURM_JOB_NUM_NODES") == "1":
             return False
         try:
-            command = ["sinfo", "--noheader", "--Node", "--format=%n"]
-            nodes = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False).stdout
-        except (OSError, subprocess.TimeoutExpired):
+            nodes = programs.ask(["sinfo", "--noheader", "--Node", "--format=%n"], env=env).output
+        except programs.NoAnswer:
             return True
         return {node.partition(".")[0] for node in nodes.split()} != {system.host_name().partition(".")[0]}
 

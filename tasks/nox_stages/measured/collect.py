@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 
-from nox_stages import console, files
+from nox_stages import console, files, phrases
 from nox_stages.measured import scope
 from nox_stages.measured.config import CoverageConfig
 from nox_stages.measured.names import Names
@@ -72,9 +72,9 @@ def collect(
             if why := _last_trouble(entry) or loss:
                 who, why = name or _describe(entry, redactor), redactor.text(why)
                 if loss and must_save:
-                    lost.append(console.printable(f"{who} ({why})"))
+                    lost.append(phrases.printable(f"{who} ({why})"))
                 else:
-                    gaps[console.printable(f"{who} {why}")] += 1
+                    gaps[phrases.printable(f"{who} {why}")] += 1
     lost += [f"{name} (its files are gone)" for name, must_save in unseen.values() if must_save]
 
     names = Names(station, list(everything.files), work, snapshot)

@@ -85,12 +85,10 @@ class Names:
             self.of[path] = original.relative_to(self._root).as_posix()
         elif text and (installed := _INSTALLED.fullmatch(path)):
             # A file that the build made keeps its place in the package; one that it changed is another file.
-            is_made = original is not None and not original.exists()
-            name = (
-                original.relative_to(self._root).as_posix()
-                if original and is_made
-                else "site-packages/" + installed[1].replace("\\", "/")
-            )
+            if original and not original.exists():
+                name = original.relative_to(self._root).as_posix()
+            else:
+                name = "site-packages/" + installed[1].replace("\\", "/")
             self.of[path], self.carried[name] = name, text
         elif text and self._is_a_neighbour(text):
             self.of[path] = Path(os.path.relpath(text, self._root)).as_posix()

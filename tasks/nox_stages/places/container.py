@@ -121,8 +121,8 @@ class InContainer(Place):
         """Python's arguments to hand back what a supervisor that was killed could not."""
         code = (
             f"import sys; sys.path.insert(0, {self.inside(self.agent.parent)!a}); "
-            f"from nox_stages_agent.supervisor.container import hand_back; hand_back({self.hand_back()!a}, "
-            f"{self._opened})"
+            "from nox_stages_agent.supervisor.container import hand_back; "
+            f"hand_back({self.hand_back()!a}, {self._opened})"
         )
         return ["-I", "-S", "-c", code]
 
@@ -174,7 +174,7 @@ class InContainer(Place):
 
     def why_it_stopped(self, status: int | None, errors: str) -> str:
         # An engine may still call a container running that has just died, so the proof is to run something in it.
-        is_alive = self.engine.ask("exec", self.id, self._python, *self.handing_back()).returncode == 0
+        is_alive = self.engine.ask("exec", self.id, self._python, *self.handing_back()).ok
         state = files.table(self.engine.inspect("container", self.id), "State")
         limit = f" Its memory limit is {self._memory_limit / 2**20:.0f} MB." if self._memory_limit else ""
         if state.get("OOMKilled") or (is_alive and status == 137 and self._memory_limit):

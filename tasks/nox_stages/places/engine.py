@@ -2,14 +2,13 @@
 
 import json
 import shutil
-import subprocess
 from typing import Any, Literal
 
+from nox_stages import programs
 from nox_stages.errors import StageError
 from nox_stages.settings.model import Container
 
 Name = Literal["docker", "podman"]
-_QUICK_SECONDS = 120
 
 
 class Engine:
@@ -17,30 +16,20 @@ class Engine:
         self.name = name
         self.program = program
 
-    def ask(self, *words: str) -> "subprocess.CompletedProcess[str]":
+    def ask(self, *words: str) -> programs.Answer:
         try:
-            return subprocess.run(
-                [self.program, *words],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_QUICK_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise StageError(
-                f"`{self.name} {words[0]}` gave no answer in {_QUICK_SECONDS} s. Check that the engine is healthy."
-            ) from None
+            return programs.ask([self.program, *words], seconds=120)
+        except programs.NoAnswer as error:
+            raise StageError(f"`{self.name} {words[0]}` {error}. Check that the engine is healthy.") from None
 
     def inspect(self, kind: str, name: str) -> dict[str, Any] | None:
         answer = self.ask(kind, "inspect", name)
-        if answer.returncode:
+        if not answer.ok:
             return None
         try:
-            return dict(json.loads(answer.stdout)[0])
+            return dict(json.loads(answer.output)[0])
         except (ValueError, LookupError, TypeError):
-            raise StageError(f"cannot read what `{self.name} {kind} inspect` printed: {answer.stdout[:300]}") from None
+            raise StageError(f"cannot read what `{self.name} {kind} inspect` printed: {answer.output[:300]}") from None
 
 
 def find_engine(container: Container) -> Engine:
@@ -50,10 +39,10 @@ def find_engine(container: Container) -> Engine:
     for name in names:
         if program := shutil.which(name):
             answer = Engine(name, program).ask("version")
-            if answer.returncode == 0:
+            if answer.ok:
                 # podman may be installed under docker's name.
-                return Engine("podman" if "Podman" in answer.stdout.partition("\n")[0] else name, program)
-            complaints.append(f"{name} is installed, but its engine does not answer: {answer.stderr.strip()[-300:]}")
+                return Engine("podman" if "Podman" in answer.output.partition("\n")[0] else name, program)
+            complaints.append(f"{name} is installed, but its engine does not answer: {answer.errors.strip()[-300:]}")
     absent = f"{container.engine} is not on PATH" if container.engine else "neither docker nor podman is on PATH"
     cause = "; ".join(complaints) or f"no container engine: {absent}."
     raise StageError(

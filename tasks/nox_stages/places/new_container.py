@@ -146,7 +146,7 @@ def _cause(engine: Engine, name: str, run: list[str], error: str) -> str:
     if "unable to upgrade to tcp" not in error:
         return error
     engine.ask("rm", "--force", name)
-    return engine.ask(run[0], "--detach", *run[1:], "-c", "pass").stderr.strip() or error
+    return engine.ask(run[0], "--detach", *run[1:], "-c", "pass").errors.strip() or error
 
 
 def _advice(error: str) -> str:

@@ -28,13 +28,13 @@ def enter(project: Project, container: Container) -> InContainer:
     errors = []
     for python in python_candidates(container):
         answer = engine.ask("exec", details["Id"], python, "-I", "-S", "-c", VERSION_CHECK)
-        errors.append(answer.stdout + answer.stderr)
-        if answer.returncode == 0:
+        errors.append(answer.output + answer.errors)
+        if answer.ok:
             place = InContainer(project, engine, details, python)
             # It outlives the stage, and importing its packages must not write into them.
             place.exec_options = ("--env=PYTHONDONTWRITEBYTECODE=1",)
             root = place.inside(project.root)
-            if engine.ask("exec", place.id, python, "-I", "-S", "-c", _MAY_WRITE, root).returncode:
+            if not engine.ask("exec", place.id, python, "-I", "-S", "-c", _MAY_WRITE, root).ok:
                 raise StageError(
                     f"the container {container.name} may not write to {root}. "
                     "Mount the project read-write, and start the container as its owner or as root (`--user`)."

@@ -1,4 +1,4 @@
-"""Nox's end of a supervisor. Every command goes through one, so none outlives its limit or Nox."""
+"""Nox's end of a supervisor. All work that takes time goes through one, so none outlives its limit or Nox."""
 
 import queue
 import subprocess
@@ -146,7 +146,6 @@ def run_tool(
             argv=argv,
             env=env,
             cwd=folder,
-            unset=[],
             prepend=prepend or {},
             timeout=timeout,
             linger=keep_children_for is not None,

@@ -11,8 +11,8 @@ from nox_stages import launchers, secrets
 from nox_stages.errors import StageError
 from nox_stages.options import Options
 from nox_stages.plan import selection, variables
+from nox_stages.plan.install import InstallPlan, plan_install, slug
 from nox_stages.plan.matrix import Cell
-from nox_stages.plan.needs import InstallPlan, plan_install, slug
 from nox_stages.project import pytest_config
 from nox_stages.project.project import Project
 from nox_stages.project.pytest_config import CovOptions

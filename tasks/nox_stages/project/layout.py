@@ -10,23 +10,9 @@ from nox_stages import files
 from nox_stages.project import tree
 from nox_stages.project.project import Project, canonical
 
-_NOT_SHIPPED = {
-    "test",
-    "tests",
-    "testing",
-    "doc",
-    "docs",
-    "example",
-    "examples",
-    "benchmarks",
-    "scripts",
-    "tools",
-    "ci",
-    "build",
-    "setup",
-    "noxfile",
-    "conftest",
-}
+_NOT_SHIPPED = """
+    test tests testing doc docs example examples benchmarks scripts tools ci build setup noxfile conftest
+""".split()
 _USUAL_HOMES = ("src", ".", "python", "lib")
 
 

@@ -46,15 +46,7 @@ def split(value: object) -> list[str]:
 
 
 def read(root: Path) -> PytestConfig:
-    names = (
-        "pytest.toml",
-        ".pytest.toml",
-        "pytest.ini",
-        ".pytest.ini",
-        "pyproject.toml",
-        "tox.ini",
-        "setup.cfg",
-    )
+    names = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
     sections = (_section(root / name) for name in names)
     found = next((section for section in sections if section is not None), {})
     patterns = split(found.get("python_files")) or ["test_*.py", "*_test.py"]

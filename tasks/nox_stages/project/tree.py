@@ -1,10 +1,10 @@
 """The project's files, and what git knows of them."""
 
 import os
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from nox_stages import programs
 from nox_stages.project.project import RESULTS, Project
 
 _BUILT = {"build", "dist", "_skbuild", "target", RESULTS}
@@ -14,15 +14,15 @@ _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 def git(root: Path, *words: str, stdin: bytes = b"") -> str | None:
     """git's answer; None where there is no git, no repository, or no answer."""
     try:
-        done = subprocess.run(["git", *words], cwd=root, input=stdin, capture_output=True, timeout=120, check=False)
-    except (OSError, subprocess.TimeoutExpired):
+        # In a CI job's container the checkout belongs to another user, which git refuses by default.
+        answer = programs.ask(["git", "-c", "safe.directory=*", *words], seconds=120, cwd=root, stdin=stdin)
+    except programs.NoAnswer:
         return None
-    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+    return os.fsdecode(answer.stdout) if answer.ok else None
 
 
 def commit(root: Path) -> str | None:
-    # In a CI job's container the checkout belongs to another user, which git refuses by default.
-    answer = git(root, "-c", f"safe.directory={root}", "rev-parse", "--verify", "HEAD")
+    answer = git(root, "rev-parse", "--verify", "HEAD")
     return answer.strip() if answer else None
 
 
@@ -51,16 +51,8 @@ def listing(project: Project) -> list[str]:
     """The project's own files: those that git does not ignore, else all that look like source."""
     root = project.root
     ours = Path(os.path.relpath(project.nox_folder, root)).as_posix()
-    known = git(
-        root,
-        "ls-files",
-        "-z",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-        f"--exclude=/{ours}",
-        "--exclude=/build",
-    )
+    left_out = ["--exclude-standard", f"--exclude=/{ours}", "--exclude=/build"]
+    known = git(root, "ls-files", "-z", "--cached", "--others", *left_out)
     if not known:
         return list(walk(root, skip=frozenset([ours])))
     found: list[str] = []

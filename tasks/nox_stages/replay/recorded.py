@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from nox_stages import console
+from nox_stages import phrases
 from nox_stages.errors import StageError
 from nox_stages.run import store
 from nox_stages.run.record import Run
@@ -37,7 +37,7 @@ def _the_record(names: list[str], where: Path) -> str:
     least = min(depths.values())
     topmost = sorted(name for name, depth in depths.items() if depth == least)
     if len(topmost) > 1:
-        runs = console.printable(console.some([str(_as_path(name).parent) for name in topmost], 6))
+        runs = phrases.printable(phrases.some([str(_as_path(name).parent) for name in topmost], 6))
         raise StageError(f"{where} holds several runs ({runs}). Give the folder of one.")
     return topmost[0]
 
@@ -47,7 +47,7 @@ def _from_zip(path: Path) -> bytes:
         with zipfile.ZipFile(path) as archive, archive.open(_the_record(archive.namelist(), path)) as member:
             data = member.read(store.LARGEST_RECORD + 1)
     except _ZIP_ERRORS as error:
-        cause = console.printable(str(error))
+        cause = phrases.printable(str(error))
         raise StageError(f"{path} is not a readable zip ({cause}). Download it again, or give a run folder.") from None
     if len(data) > store.LARGEST_RECORD:
         raise StageError(f"the {store.RECORD} in {path} is larger than any record may be. {WHAT_TO_GIVE}")
@@ -71,4 +71,4 @@ def read(path: Path) -> Run:
     try:
         return store.read(found) if isinstance(found, Path) else store.parse(found)
     except StageError as error:
-        raise StageError(f"{path} cannot be replayed: {console.printable(str(error))}") from None
+        raise StageError(f"{path} cannot be replayed: {phrases.printable(str(error))}") from None

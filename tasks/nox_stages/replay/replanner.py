@@ -7,7 +7,7 @@ import sys
 
 from msgspec.structs import replace
 
-from nox_stages import console, gpus
+from nox_stages import gpus, phrases
 from nox_stages.call import Call
 from nox_stages.errors import Skipped, StageError
 from nox_stages.options import Options
@@ -128,8 +128,8 @@ class Replanner:
             ours = [device.name for device in found.devices] if found else []
             if any(ours.count(name) < then.devices.count(name) for name in set(then.devices)):
                 self.unmatched.append(
-                    f"GPUs: the run had {console.some(list(then.devices), 8)}; "
-                    f"this machine has {console.some(ours, 8) or 'none'}"
+                    f"GPUs: the run had {phrases.some(then.devices, 8)}; "
+                    f"this machine has {phrases.some(ours, 8) or 'none'}"
                 )
         if not set(then.words) <= set(words):
             self.unmatched.append(

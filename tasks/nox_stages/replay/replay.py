@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nox_stages import console
+from nox_stages import console, phrases
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.replay import recorded
@@ -41,7 +41,7 @@ def _locate(call: Call, word: str) -> Path:
 
 def _tell(text: str, style: str) -> None:
     """For lines that quote the record."""
-    console.say(console.printable(text[:_LONGEST_REMARK]), style)
+    console.say(phrases.printable(text[:_LONGEST_REMARK]), style)
 
 
 def replay(call: Call) -> None:
@@ -55,5 +55,5 @@ def replay(call: Call) -> None:
         _tell(f"cannot match {line}", "warn")
     again = run_stage(project, plan, replace(call.policy, trust=False), project.results / "replays" / plan.run_id)
     if differences := _differences(run.inputs, again.inputs):
-        _tell(f"the environment differed from the recorded one: {console.some(differences, 10)}", "warn")
+        _tell(f"the environment differed from the recorded one: {phrases.some(differences, 10)}", "warn")
     conclude(again)

@@ -12,49 +12,16 @@ from nox_stages.settings.rules import why_owned
 
 # Variables by which a record could make something load or run, or move what is written.
 _NAMES_CODE = (
-    *variables.OF_THE_MACHINE,
-    *["PYTHON*", "PYTEST_*", "COVERAGE_*", "UV_*", "PIP_*", "GIT_*", "SSH_*", "LD_*", "DYLD_*", "GLIBC_*", "OPENSSL_*"],
-    *[
-        "ENV",
-        "*_ENV",
-        "BASH*",
-        "SHELLOPTS",
-        "IFS",
-        "PS4",
-        "EDITOR",
-        "VISUAL",
-        "*PAGER",
-        "BROWSER",
-        "*ASKPASS",
-        "*_COMMAND",
-        "*_CMD",
-    ],
-    *[
-        "PERL*",
-        "RUBY*",
-        "NODE_*",
-        "JAVA_*",
-        "*_JAVA_*",
-        "MAKE*",
-        "CMAKE_*",
-        "CFLAGS",
-        "CXXFLAGS",
-        "CPPFLAGS",
-        "LDFLAGS",
-        "NVCC_*",
-        "RUST*",
-    ],
-    *["*PATH", "*_HOME", "*_DIR", "*_FILE", "*_LIB", "*_LIBS", "*LIBRARIES", "*_PROXY", "*_proxy", "*HOST*"],
-    *["*PLUGIN*", "*_EXEC*", "*_AGENT*", "*_agent*", "*LAUNCHER*", "*BOOTSTRAP*", "*INJECTION*", "*_MCA_*"],
+    variables.OF_THE_MACHINE
+    + """
+    PYTHON* PYTEST_* COVERAGE_* UV_* PIP_* GIT_* SSH_* LD_* DYLD_* GLIBC_* OPENSSL_*
+    ENV *_ENV BASH* SHELLOPTS IFS PS4 EDITOR VISUAL *PAGER BROWSER *ASKPASS *_COMMAND *_CMD
+    PERL* RUBY* NODE_* JAVA_* *_JAVA_* MAKE* CMAKE_* CFLAGS CXXFLAGS CPPFLAGS LDFLAGS NVCC_* RUST*
+    *PATH *_HOME *_DIR *_FILE *_LIB *_LIBS *LIBRARIES *_PROXY *_proxy *HOST*
+    *PLUGIN* *_EXEC* *_AGENT* *_agent* *LAUNCHER* *BOOTSTRAP* *INJECTION* *_MCA_*
+""".split()
 )
-_ONLY_TUNES = [
-    "PYTHONHASHSEED",
-    "PYTHONUNBUFFERED",
-    "PYTHONFAULTHANDLER",
-    "PYTHONUTF8",
-    "PYTHONOPTIMIZE",
-    "PYTHONDEVMODE",
-]
+_ONLY_TUNES = "PYTHONHASHSEED PYTHONUNBUFFERED PYTHONFAULTHANDLER PYTHONUTF8 PYTHONOPTIMIZE PYTHONDEVMODE".split()
 _LONGEST_VALUE = 100_000  # Linux starts no program with a variable of over 128 KiB
 
 

@@ -11,7 +11,10 @@ from nox_stages.project import tree
 from nox_stages.report.packages import FileReport
 
 # Spelt out, so that the user's git settings cannot change what the parser gets.
-_DIFF = "diff --no-color --no-ext-diff --no-textconv --find-renames --relative --src-prefix=a/ --dst-prefix=b/ -U0"
+_DIFF = (
+    "-c core.quotePath=false diff --no-color --no-ext-diff --no-textconv --find-renames --relative "
+    "--src-prefix=a/ --dst-prefix=b/ --unified=0 --inter-hunk-context=0"
+)
 
 
 class Base(msgspec.Struct, frozen=True):
@@ -42,18 +45,13 @@ class Changes(msgspec.Struct, frozen=True):
         return sorted(self.files.items(), key=lambda item: (-len(item[1].missing), item[0]))
 
 
-def _git(root: Path, *words: str) -> str | None:
-    # In a CI job's container the checkout belongs to another user, which git refuses by default.
-    return tree.git(root, "-c", f"safe.directory={root}", "-c", "core.quotePath=false", *words)
-
-
 def find_base(root: Path, revision: str) -> Base:
     """Where the checkout parted from `revision`. CI checkouts know other branches only as origin's."""
     if tree.commit(root) is None:
         raise StageError("--stage-diff needs git, and a checkout with a commit")
     for name in (revision, f"origin/{revision}"):
-        if _git(root, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"):
-            if commit := _git(root, "merge-base", name, "HEAD"):
+        if tree.git(root, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"):
+            if commit := tree.git(root, "merge-base", name, "HEAD"):
                 return Base(name, commit.strip())
             raise StageError(
                 f"--stage-diff: this checkout shares no history with {name}. "
@@ -70,7 +68,7 @@ class _SinceBase(GitDiffTool):  # type: ignore[misc]
         self._root, self._measured = root, measured
 
     def diff_committed(self, compare_branch: str = "") -> str:
-        diff = _git(self._root, *_DIFF.split(), "--inter-hunk-context=0", compare_branch, "--")
+        diff = tree.git(self._root, *_DIFF.split(), compare_branch, "--")
         if diff is None:
             raise GitDiffError(f"`git diff {compare_branch}` failed")
         return diff
@@ -82,7 +80,7 @@ class _SinceBase(GitDiffTool):  # type: ignore[misc]
         return ""
 
     def untracked(self) -> list[str]:
-        names = _git(self._root, "ls-files", "-z", "--others", "--exclude-standard") or ""
+        names = tree.git(self._root, "ls-files", "-z", "--others", "--exclude-standard") or ""
         return [name for name in names.split("\0") if name in self._measured]
 
 

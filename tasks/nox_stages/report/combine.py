@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
-from nox_stages import console, files, locks
+from nox_stages import console, files, locks, phrases
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.measured.config import CoverageConfig
@@ -55,7 +55,7 @@ def by_stage(project: Project, runs: list[Stored]) -> dict[str, Union]:
     is_big = sum((stored.folder / store.DATA).stat().st_size for stored in runs) >= _BIG_MERGE
     stages: dict[str, Union] = {}
     files.remove(project.results / store.SOURCES)
-    with console.working(f"merging {console.count(len(runs), 'run')}") if is_big else nullcontext():
+    with console.working(f"merging {phrases.count(len(runs), 'run')}") if is_big else nullcontext():
         for stored in sorted(runs, key=lambda stored: place_in_order.get(stored.run.stage, len(place_in_order))):
             one = Union()
             try:
@@ -114,7 +114,7 @@ def combine(call: Call) -> None:
         union = union_of(by_stage(project, inspection.measured))
         files.own_folder(project.results)
         union.write(target)
-        runs, measured = console.count(len(inspection.measured), "run"), console.count(len(union.files), "file")
+        runs, measured = phrases.count(len(inspection.measured), "run"), phrases.count(len(union.files), "file")
         mode = "lines and branches" if union.has_branches else "lines"
         console.say(f"combined {runs} into {files.shown(target)}: {measured}, {mode}", "good")
         if absent := not_run(project, inspection):

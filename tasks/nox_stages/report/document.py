@@ -6,7 +6,7 @@ import shutil
 
 import msgspec
 
-from nox_stages import console
+from nox_stages import console, phrases
 
 
 class Table(msgspec.Struct, frozen=True):
@@ -28,7 +28,7 @@ class Document(msgspec.Struct, frozen=True):
 
 
 def _one_line(text: str) -> str:
-    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", console.plain(text)).strip()
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", phrases.plain(text)).strip()
 
 
 def _escaped(text: str) -> str:

@@ -7,9 +7,8 @@ from urllib.parse import quote
 
 import msgspec
 
-from nox_stages import console, files
+from nox_stages import files, phrases
 from nox_stages.project.project import Project
-from nox_stages.report import summary
 from nox_stages.report.inspection import Stored
 from nox_stages.run import store
 from nox_stages.run.record import TestResult
@@ -59,7 +58,7 @@ def _logs(stored: Stored, first_rank: int | None = None) -> dict[str, str]:
 
 
 def _blocks(project: Project, text: str) -> list[Block]:
-    text = _FRAME_RULE.sub("_ _ _", console.plain(text)).replace(f'File "{project.root}{os.sep}', 'File "')
+    text = _FRAME_RULE.sub("_ _ _", phrases.plain(text)).replace(f'File "{project.root}{os.sep}', 'File "')
     before, *rest = _RANK_HEADING.split(text)
     blocks = [Block("", "", before.rstrip())] if before.strip() else []
     return blocks + [Block(rest[n], rest[n + 1], rest[n + 2].rstrip()) for n in range(0, len(rest), 3)]
@@ -93,7 +92,7 @@ def of_test(project: Project, stored: Stored, test: TestResult) -> Failure:
         title=test.id,
         outcome=test.outcome,
         run=stored.folder.name,
-        message=summary.first_line(test.message),
+        message=phrases.first_line(test.message),
         known=next((attempt.known for attempt in test.attempts if attempt.known), ""),
         tellings=tellings,
         logs=_logs(stored, told[-1][1].rank if told else None),
@@ -104,8 +103,8 @@ def of_test(project: Project, stored: Stored, test: TestResult) -> Failure:
 def of_run(project: Project, stored: Stored) -> Failure:
     run = stored.run
     problems = [problem for problem in run.problems if problem.text][:_MOST_TEXTS]
-    tellings = [Telling(summary.first_line(problem.message), _blocks(project, problem.text)) for problem in problems]
-    message = summary.first_line(run.reason)
+    tellings = [Telling(phrases.first_line(problem.message), _blocks(project, problem.text)) for problem in problems]
+    message = phrases.first_line(run.reason)
     if message != run.reason:
         tellings.insert(0, Telling("", _blocks(project, run.reason)))
     return Failure(

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from nox_stages import console, files
+from nox_stages import files, phrases
 from nox_stages.errors import StageError
 from nox_stages.measured.sources import text_digest
 from nox_stages.project.project import Project
@@ -100,21 +100,17 @@ def _fault(
         return ("damaged", "its record tells of no coverage") if run.measures else None
     data = stored.folder / store.DATA
     if not data.is_file() or files.file_digest(data) != measured.digest:
-        return (
-            "damaged",
-            f"its {store.DATA} is {'not the one that the run wrote' if data.is_file() else 'missing'}",
-        )
+        return "damaged", f"its {store.DATA} is {'not the one that the run wrote' if data.is_file() else 'missing'}"
     if measured.lost:
-        return "unfinished", f"coverage is missing from {console.some(list(measured.lost))}"
+        return "unfinished", f"coverage is missing from {phrases.some(measured.lost)}"
     for name in measured.carried:
         is_plain = not re.search(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)", name)
         if not is_plain or text_digest(stored.folder / store.SOURCES / name) != measured.sources.get(name, ""):
             return "damaged", f"its copy of {name} is missing or changed"
     carried = set(measured.carried)
-    if edited := [
-        name for name, digest in measured.sources.items() if name not in carried and digest_of(name) != digest
-    ]:
-        return "stale", f"it was measured on another text of {console.some(edited)}"
+    edited = [name for name, digest in measured.sources.items() if name not in carried and digest_of(name) != digest]
+    if edited:
+        return "stale", f"it was measured on another text of {phrases.some(edited)}"
     return None
 
 
@@ -140,24 +136,24 @@ def _shard_fault(shards: list[Run]) -> str | None:
     present = {run.inputs.shard for run in shards}
     if absent := [(index, count) for index in range(1, count + 1) if (index, count) not in present]:
         command = store.command_for(first.session, shard=absent[0], label=label)
-        names = console.some([f"{index}/{count}" for index, _ in absent], 8)
+        names = phrases.some([f"{index}/{count}" for index, _ in absent], 8)
         return (
-            f"{name} is short of shard {names} (present: {console.some([run.id for run in shards])}). "
+            f"{name} is short of shard {names} (present: {phrases.some([run.id for run in shards])}). "
             f"Run `{command}`, or all of it with {whole}."
         )
     ran = [run for run in shards if run.finished and run.status != "skipped"]
     if len({run.cut for run in ran if run.cut}) > 1:
         return (
-            f"the shards of {name} ({console.some([run.id for run in shards])}) were cut from different test "
-            "lists or durations, "
-            f"so tests may be missing. Run them all from one checkout and with the same words, or run {whole}."
+            f"the shards of {name} ({phrases.some([run.id for run in shards])}) were cut from different test "
+            "lists or durations, so tests may be missing. "
+            f"Run them all from one checkout and with the same words, or run {whole}."
         )
     if len(ran) == len(shards) and all(run.status == "passed" for run in ran):
         executed = sum(record.executed(run.tests) for run in ran)
         least = min(1, first.min_tests) if any(run.narrowed for run in ran) else first.min_tests
         if executed < least:
             return (
-                f"the shards of {name} executed {console.count(executed, 'test')} in all, and `min-tests` is {least}. "
+                f"the shards of {name} executed {phrases.count(executed, 'test')} in all, and `min-tests` is {least}. "
                 f"Find out why with {whole}."
             )
         has_data = any(run.coverage and run.coverage.executed for run in ran)

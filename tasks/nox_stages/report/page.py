@@ -10,7 +10,7 @@ from pathlib import Path
 import jinja2
 import msgspec
 
-from nox_stages import console, files
+from nox_stages import files, phrases
 from nox_stages.project.project import Project
 from nox_stages.report import failures, summary
 from nox_stages.report.changes import Changes
@@ -80,7 +80,12 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.globals |= {"summary": summary, "link_to": failures.link_to, "tally": record.tally}
-    templates.filters |= {"duration": _duration, "counted": console.count}
+    templates.filters |= {
+        "duration": _duration,
+        "counted": phrases.count,
+        "first_line": phrases.first_line,
+        "spans": phrases.spans,
+    }
     return templates
 
 

@@ -16,8 +16,8 @@ from nox_stages.options import Options
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan import variables
+from nox_stages.plan.install import InstallPlan
 from nox_stages.plan.matrix import Cell
-from nox_stages.plan.needs import InstallPlan
 from nox_stages.plan.plan import Plan
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.test_needs import TestNeeds
@@ -38,7 +38,7 @@ def _minor(run: Run) -> tuple[int, ...]:
 def _plan_for(call: Call, run: Run, *, with_plugins: bool) -> Plan:
     """The run's own environment, where plugins need it; else one that holds only coverage.py."""
     project = call.project
-    stages = stages_with_tests(project) or list(project.settings.stages)
+    stages = stages_with_tests(project)
     stage = run.stage if run.stage in stages else stages[0]
     python = None if _minor(run) == sys.version_info[:2] else ".".join(map(str, _minor(run)))
     cell = Cell(

@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from nox_stages import console, files
 from nox_stages.call import Call
 from nox_stages.errors import StageError
-from nox_stages.flaky import durations
 from nox_stages.report import changes, combine, document, figures, page, summary, thresholds
 from nox_stages.report.changes import Changes
 from nox_stages.report.document import Document, Section
 from nox_stages.report.figures import Figures
 from nox_stages.report.inspection import Inspection
 from nox_stages.report.summary import Tone
-from nox_stages.run import store
+from nox_stages.run import durations, store
 
 _JOB_SUMMARY_LIMIT = 900_000  # GitHub drops one of over 1 MiB
 

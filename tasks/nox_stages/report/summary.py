@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from nox_stages import console
-from nox_stages.flaky.known_failures import remark_on
+from nox_stages import phrases
+from nox_stages.known.failures import remark_on
 from nox_stages.report.changes import Changes
 from nox_stages.report.document import Section, Table
 from nox_stages.report.figures import Figures
@@ -17,7 +17,6 @@ from nox_stages_agent.job import BAD
 Tone = Literal["good", "warn", "bad"]
 _COLUMNS = ("passed", *RED, "flaky", "known-failure", "skipped", "xfailed", "xpassed")
 _MOST_ITEMS = 50
-_MOST_SPANS = 20
 
 
 class Headline(msgspec.Struct, frozen=True):
@@ -36,10 +35,6 @@ def percent(part: float, whole: float) -> str:
     """Never rounded to all or nothing."""
     share = 100 * part / whole if whole else 100
     return f"{min(max(share, 0.1), 99.9) if 0 < share < 100 else share:.1f}%"
-
-
-def first_line(text: str) -> str:
-    return text.partition("\n")[0][:300]
 
 
 def headline(inspection: Inspection, figures: Figures | None, changes: Changes | None, *, is_under: bool) -> Headline:
@@ -91,10 +86,10 @@ def _told(run: Run, test: TestResult) -> str:
     story = [attempt.known for attempt in test.attempts if attempt.known][:1]
     if len(test.attempts) > 1:
         for number, attempt in enumerate(test.attempts, 1):
-            why = f": {first_line(attempt.message)}" if attempt.outcome in BAD else ""
+            why = f": {phrases.first_line(attempt.message)}" if attempt.outcome in BAD else ""
             story.append(f"attempt {number} {attempt.outcome}{why}")
     else:
-        story.append(f"{test.outcome}: {first_line(test.message)}")
+        story.append(f"{test.outcome}: {phrases.first_line(test.message)}")
     return f"{test.id[:1000]} ({run.id}) - {'; '.join(story)}"
 
 
@@ -151,7 +146,7 @@ def remarks(runs: list[Run], *, all_stages_ran: bool) -> list[Section]:
 def coverage_caption(figures: Figures) -> str:
     totals = figures.union.totals
     caption = (
-        f"Lines executed, out of the statements in {console.count(len(figures.union.files), 'file')} "
+        f"Lines executed, out of the statements in {phrases.count(len(figures.union.files), 'file')} "
         f"({totals.covered_lines} of {totals.num_statements})."
     )
     if totals.num_branches is not None:
@@ -183,17 +178,6 @@ def _by_package(figures: Figures) -> Section:
     return Section("Coverage by package", Table(header, rows, caption))
 
 
-def spans(lines: list[int]) -> str:
-    """Sorted line numbers as in `3, 7-9`."""
-    runs: list[list[int]] = []
-    for line in lines:
-        if runs and line == runs[-1][-1] + 1:
-            runs[-1].append(line)
-        else:
-            runs.append([line])
-    return console.some([f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs], _MOST_SPANS)
-
-
 def changes_caption(changes: Changes) -> str:
     if not changes.statements:
         return f"No measured statement has changed since {changes.since}."
@@ -210,7 +194,7 @@ def _of_changes(changes: Changes) -> Section:
     rows = []
     for name, file in changes.worst_first()[:_MOST_ITEMS]:
         statements = len(file.covered) + len(file.missing)
-        rows.append([name, spans(file.missing), str(statements), percent(len(file.covered), statements)])
+        rows.append([name, phrases.spans(file.missing), str(statements), percent(len(file.covered), statements)])
     if len(changes.files) > _MOST_ITEMS:
         caption += f" The {_MOST_ITEMS} files that miss most are shown, of {len(changes.files)}."
     return Section(title, Table(["file", "not executed", "changed", "covered"], rows, caption, text_columns=2))

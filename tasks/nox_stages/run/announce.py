@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from nox_stages import console, files
-from nox_stages.flaky.known_failures import remark_on
+from nox_stages import console, files, phrases
+from nox_stages.known.failures import remark_on
 from nox_stages.plan.plan import Plan
 from nox_stages.run import record
 from nox_stages.run.record import RED, Run, TestResult
@@ -20,7 +20,7 @@ def start(plan: Plan) -> None:
     if plan.left_out:
         console.say(f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)")
     if plan.ranks:
-        console.say(f"{console.count(plan.ranks, 'rank')} under {plan.stage.launcher}")
+        console.say(f"{phrases.count(plan.ranks, 'rank')} under {plan.stage.launcher}")
     if plan.stage.random_order:
         console.say(f"random order with seed {plan.request.seed}; repeat it with `-- --stage-seed {plan.request.seed}`")
 
@@ -29,7 +29,7 @@ def end(run: Run, folder: Path, *, own_tests: bool = True) -> None:
     """Tests that are not the project's own have no place in its repository to annotate."""
     notable = [test for test in run.tests if test.outcome in (*BAD, "flaky")]
     for test in notable[:_MOST_LISTED]:
-        message = test.message.partition("\n")[0][:200]
+        message = phrases.first_line(test.message)
         console.say(f"{test.outcome}: {test.id} - {message}", "bad" if test.outcome in RED else "warn")
     if len(notable) > _MOST_LISTED:
         console.say(f"and {len(notable) - _MOST_LISTED} more", "bad")

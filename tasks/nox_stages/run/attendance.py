@@ -8,15 +8,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nox_stages import console, files
+from nox_stages import console, files, phrases
 from nox_stages.errors import StageError
-from nox_stages.flaky import durations
-from nox_stages.flaky.known_failures import KnownFailures
+from nox_stages.known.failures import KnownFailures
 from nox_stages.measured import collect
 from nox_stages.measured.sources import Snapshot
 from nox_stages.places.supervisor import Supervisor, run_tool
-from nox_stages.run import job, record, store, verdict
-from nox_stages.run.output import Keyboard, Output
+from nox_stages.run import durations, job, keyboard, record, store, verdict
+from nox_stages.run.output import Output
 from nox_stages.run.record import Problem, Run
 from nox_stages.run.recorder import Recorder
 from nox_stages.run.station import Station
@@ -82,11 +81,8 @@ class Attendance:
             keep_children_for=services,
         )
         if not done.ok:
-            how = (
-                done.how
-                if done.status is not None
-                else f"was stopped at the stage's `timeout` of {self._plan.stage.timeout:g} s"
-            )
+            too_slow = f"was stopped at the stage's `timeout` of {self._plan.stage.timeout:g} s"
+            how = too_slow if done.status is None else done.how
             raise StageError(
                 f"the `before` command `{shown}` {how}, so no test ran. "
                 f"Its output is in {files.shown(self._folder / store.LOGS)}."
@@ -97,7 +93,7 @@ class Attendance:
         timings = durations.read(station.place.project, plan.name) if plan.request.options.shard else {}
         order = job.build(station, self._work, self._known.for_agent(), timings, self._deadline - time.monotonic())
         with Supervisor(station.place, order.env) as supervisor, ExitStack() as stack:
-            stack.callback(Keyboard.disconnect)
+            stack.callback(keyboard.disconnect)
             recorder = Recorder(plan, station.place, self._output, self._known.labels(), supervisor.feed)
             supervisor.order("stage", job=as_json(order))
             try:
@@ -144,10 +140,11 @@ class Attendance:
         if snapshot:
             measured = collect.collect(self._station, self._work, self._folder, snapshot, recorder.runners)
             if measured.lost:
-                lost = console.some(list(measured.lost))
+                lost = phrases.some(measured.lost)
                 problems.append(Problem(f"coverage is missing from {lost}, with no crash or timeout to explain it"))
-        # A shard may be empty, and is counted with the others when they are combined.
-        least = 0 if is_shard and recorder.collected else min(1, run.min_tests) if run.narrowed else run.min_tests
+        least = min(1, run.min_tests) if run.narrowed else run.min_tests
+        if is_shard and recorder.collected:  # it may be empty, and is counted with the others when they are combined
+            least = 0
         reasons = verdict.reasons_to_fail(run.tests, problems, min_tests=least, fail_on_flaky=stage.fail_on_flaky)
         if not reasons and is_whole and record.executed(run.tests):
             if plan.name == "distributed" and stage.launcher is None and self._ran_alone(recorder):

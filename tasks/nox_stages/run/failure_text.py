@@ -3,11 +3,10 @@
 import linecache
 import re
 from collections.abc import Callable
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from nox_stages import console
+from nox_stages import phrases
 
 Part = dict[str, Any]
 Locate = Callable[[str], Path | None]
@@ -21,9 +20,7 @@ _VARYING = re.compile(r"0x[0-9a-fA-F]+|pytest-\d+|(?<=pid )\d+")
 
 
 def ranks_phrase(ranks: list[int]) -> str:
-    runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])]
-    spans = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(spans)}"
+    return f"{'ranks' if ranks[1:] else 'rank'} {phrases.spans(ranks, limit=len(ranks))}"
 
 
 def _unescaped(path: str) -> str:
@@ -49,7 +46,7 @@ def _process(found: dict[str, Any], locate: Locate) -> str:
     threads = [text for dump in reversed(found["stack"].split("\n\n")) if (text := _thread(dump, locate))]
     lines = threads[:1] or ["  (it gave no stack)"]
     for text in dict.fromkeys(threads[1:]):
-        lines += [f" and in {console.count(threads[1:].count(text), 'other thread')}:", text]
+        lines += [f" and in {phrases.count(threads[1:].count(text), 'other thread')}:", text]
     if found["captured"].strip():
         lines += ["--- Captured output ---", found["captured"].rstrip()]
     return "\n".join(lines)
@@ -88,7 +85,7 @@ def render(parts: list[Part], locate: Locate) -> str:
     groups: dict[tuple[str, str], list[Part]] = {}
     bodies: dict[tuple[str, str], str] = {}
     for part in parts:
-        text = console.plain(part.get("text", "")).strip("\n").rstrip()
+        text = phrases.plain(part.get("text", "")).strip("\n").rstrip()
         pieces = [
             _tidy_crash(text, locate) if part["outcome"] == "crashed" else text,
             _stacks(part.get("stacks", []), locate),

@@ -51,13 +51,8 @@ def _case(suite: Element, test: TestResult, run: Run) -> None:
             _add(case, "failure", message=f"passed only on a retry: {test.message}", type=test.outcome)
         _other_attempts(case, "flaky", failures)
     elif test.outcome == "known-failure":
-        _add(
-            case,
-            "skipped",
-            "\n\n".join(one.text for one in failures),
-            message=f"known failure: {failures[0].known}",
-            type=test.outcome,
-        )
+        text = "\n\n".join(one.text for one in failures)
+        _add(case, "skipped", text, message=f"known failure: {failures[0].known}", type=test.outcome)
     elif test.outcome in ("skipped", "xfailed"):
         _add(case, "skipped", message=test.message, type=test.outcome)
 
@@ -74,12 +69,8 @@ def render(run: Run) -> bytes:
     # A viewer of this file alone must not show a failed stage as green.
     if run.status == "failed" and not cases_with("failure") + cases_with("error"):
         text = "\n\n".join(problem.text for problem in run.problems)
-        _add(
-            _add(suite, "testcase", classname=run.stage, name="(the stage)", time="0"),
-            "error",
-            text,
-            message=run.reason,
-        )
+        case = _add(suite, "testcase", classname=run.stage, name="(the stage)", time="0")
+        _add(case, "error", text, message=run.reason)
     counts = {
         "tests": len(suite),
         "failures": cases_with("failure"),

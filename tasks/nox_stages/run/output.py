@@ -1,18 +1,14 @@
 """Sends a stage's output to its logs, one for each rank, and to the terminal."""
 
-import os
 import re
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, ClassVar
+from typing import IO
 
-from nox_stages import console
+from nox_stages import console, phrases
 from nox_stages.secrets import Redactor
-from nox_stages_agent import system
 
-_ESCAPES = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_ESCAPES = re.compile(phrases.ESCAPES.encode())
 _LONGEST_LINE = 65536
 
 
@@ -30,9 +26,11 @@ class Output:
         self.shown_rank = 0
 
     def log(self, name: str, data: bytes) -> None:
-        """Written in whole lines, so that no secret or escape sequence slips through in two halves."""
+        """Written in whole lines, so that no secret slips through in two halves. No data writes the rest."""
         pending = self._partial.get(name, b"") + data
-        whole = pending.rfind(b"\n") + 1 or len(pending) * (len(pending) > _LONGEST_LINE or not data)
+        whole = pending.rfind(b"\n") + 1
+        if not whole and (len(pending) > _LONGEST_LINE or not data):
+            whole = len(pending)
         self._partial[name] = pending[whole:]
         if name not in self._logs:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -53,7 +51,9 @@ class Output:
 
     def _show_tagged(self, rank: int, data: bytes) -> None:
         tag = f"[rank {rank}] ".encode()
-        start = b"" if self._mid_line and rank == self._speaker else b"\n" * self._mid_line + tag
+        start = tag
+        if self._mid_line:
+            start = b"" if rank == self._speaker else b"\n" + tag
         self._speaker, self._mid_line = rank, not data.endswith(b"\n")
         self.show(start + data[:-1].replace(b"\n", b"\n" + tag) + data[-1:])
 
@@ -66,34 +66,3 @@ class Output:
             with suppress(OSError), log:
                 self.log(name, b"")
         self._logs.clear()
-
-
-class Keyboard:
-    """Passes Nox's input to a debugger. A read cannot be cancelled, so one thread serves every stage."""
-
-    _listener: ClassVar[list[Callable[[bytes], None]]] = []
-    _thread: ClassVar[threading.Thread | None] = None
-
-    @classmethod
-    def connect(cls, listener: Callable[[bytes], None]) -> None:
-        cls._listener[:] = [listener]
-        if not system.in_foreground(0):
-            listener(b"")
-        elif cls._thread is None or not cls._thread.is_alive():
-            cls._thread = threading.Thread(target=cls._read, daemon=True)
-            cls._thread.start()
-
-    @classmethod
-    def disconnect(cls) -> None:
-        cls._listener.clear()
-
-    @classmethod
-    def _read(cls) -> None:
-        data = b"."
-        while data:
-            try:
-                data = os.read(0, 4096)
-            except OSError:
-                data = b""
-            for listener in list(cls._listener):
-                listener(data)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from nox_stages import console, launchers
+from nox_stages import console, launchers, phrases
 from nox_stages.places.place import Place
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
-from nox_stages.run import verdict
+from nox_stages.run import keyboard, verdict
 from nox_stages.run.failure_text import Part
 from nox_stages.run.failures import Failures
-from nox_stages.run.output import Keyboard, Output
+from nox_stages.run.output import Output
 from nox_stages.run.record import Attempt, Problem, TestResult
 from nox_stages_agent.job import BAD
 from nox_stages_agent.wire import Message
@@ -60,7 +60,7 @@ class Recorder:
         if event["number"] > 1:
             self._output.mark_launch(event["number"])
             fresh = "fresh ranks" if self._plan.ranks else "a fresh process"
-            tests = console.count(event["due"], "test")
+            tests = phrases.count(event["due"], "test")
             self._say(f"retrying {tests} in {fresh}" if event["retrying"] else f"going on with {tests} in {fresh}")
 
     def on_configured(self, event: Message) -> None:
@@ -68,13 +68,13 @@ class Recorder:
         self.user_paths = event["paths"]
         if event["uncaptured"]:
             self._output.all_ranks = True
-            Keyboard.connect(lambda data: self._feed(0, data))
+            keyboard.connect(lambda data: self._feed(0, data))
 
     def on_debugger(self, event: Message) -> None:
         self._output.shown_rank = rank = event["rank"]
         if self._plan.ranks:
             self._say(f"rank {rank} is in the debugger, and the other ranks wait")
-        Keyboard.connect(lambda data: self._feed(rank, data))
+        keyboard.connect(lambda data: self._feed(rank, data))
 
     def on_planned(self, event: Message) -> None:
         self.planned, self.collected, self.cut = event["tests"], event["collected"], event["cut"]
@@ -171,7 +171,7 @@ class Recorder:
             if holders
             else "No stage does; see `tests` and pytest's `testpaths`"
         )
-        return f"{self._plan.name} holds none of {console.some(paths)}. {step}"
+        return f"{self._plan.name} holds none of {phrases.some(paths)}. {step}"
 
     def on_leftovers(self, event: Message) -> None:
         for name in event["names"]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nox_stages import console, files
 from nox_stages.call import Call, Policy
 from nox_stages.errors import Skipped, StageError, describe_os_error
-from nox_stages.flaky.known_failures import KnownFailures
+from nox_stages.known.failures import KnownFailures
 from nox_stages.plan.matrix import Cell, cells, session_name
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project

@@ -14,7 +14,7 @@ from nox_stages.places import open_place
 from nox_stages.places.place import Place
 from nox_stages.plan.plan import Devices, Plan, make_plan
 from nox_stages.project.project import Project
-from nox_stages.run import requirements
+from nox_stages.run import needs
 
 if TYPE_CHECKING:
     from nox_stages import gpus
@@ -84,20 +84,18 @@ def check_launcher(station: Station) -> None:
         raise StageError(
             f'launcher = "{name}" needs {launcher.package}, which the environment lacks. {launcher.how_to_get}'
         )
-    if launcher.program and requirements.absent_programs(
-        station.place, station.plan, [launcher.program], environment.scripts
-    ):
+    if launcher.program and needs.absent_programs(station.place, station.plan, [launcher.program], environment.scripts):
         raise StageError(f"{launcher.program} is neither in the environment nor on PATH. {launcher.how_to_get}")
 
 
 @contextmanager
 def installed(project: Project, plan: Plan, policy: Policy, places: ExitStack | None = None) -> Iterator[Station]:
     """A station without devices. Its place closes with `places`, if that is given."""
-    _refuse(requirements.missing_resources(plan, project.root))
+    _refuse(needs.missing_resources(plan, project.root))
     with ExitStack() as stack:
         with console.group(f"environment for {plan.run_id}"):
             place = (places or stack).enter_context(open_place(project, plan))
-            _refuse(requirements.missing_programs(place, plan))
+            _refuse(needs.missing_programs(place, plan))
             environment = stack.enter_context(provide(place, plan, policy))
         yield Station(plan, place, environment)
 

@@ -92,11 +92,8 @@ def remove_superseded(project: Project, whole: Run) -> None:
     from filelock import FileLock, Timeout
 
     for folder in run_folders(project):
-        if (
-            folder.name != whole.id
-            and folder.name.startswith(f"{whole.stage}_py")
-            and _supersedes(project, whole, folder)
-        ):
+        is_sibling = folder.name != whole.id and folder.name.startswith(f"{whole.stage}_py")
+        if is_sibling and _supersedes(project, whole, folder):
             # A run that is going on in another terminal keeps its folder.
             with suppress(Timeout), FileLock(_lock_file(project, folder), timeout=0):
                 console.say(f"removing {folder.name}, which this run supersedes")

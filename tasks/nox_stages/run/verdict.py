@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nox_stages import console
+from nox_stages import phrases
 from nox_stages.run import record
 from nox_stages.run.record import RED, Attempt, Outcome, Problem, TestResult
 from nox_stages_agent.job import BAD, WORST_FIRST
@@ -40,7 +40,7 @@ def reasons_to_fail(
     ran = record.executed(tests)
     if not reasons and ran < min_tests:
         if ran:
-            reasons.append(f"only {console.count(ran, 'test')} ran, and `min-tests` is {min_tests}")
+            reasons.append(f"only {phrases.count(ran, 'test')} ran, and `min-tests` is {min_tests}")
         elif tests:
             reasons.append(
                 f"no test was executed: all {len(tests)} were skipped. If that is fine here, set `min-tests = 0`."

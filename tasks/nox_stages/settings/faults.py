@@ -86,7 +86,8 @@ def _described(kind: inspect.Type) -> str:
         case inspect.LiteralType():
             return " or ".join(map(json.dumps, kind.values))
         case inspect.VarTupleType() | inspect.ListType():
-            return f"a list of {'one or more ' * bool(kind.min_length)}items, each {_described(kind.item_type)}"
+            items = "one or more items" if kind.min_length else "items"
+            return f"a list of {items}, each {_described(kind.item_type)}"
         case inspect.IntType() | inspect.FloatType():
             noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             least = f"from {kind.ge:g}" if kind.gt is None else f"above {kind.gt:g}"

@@ -104,10 +104,7 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
     if stage.world_size == "devices" and not stage.devices:
         yield "world-size", '"devices" follows the key `devices`, which is not set'
     if stage.in_lockstep and own.get("workers"):
-        yield (
-            "workers",
-            f"every rank runs every test under {stage.launcher}, so xdist cannot share them out. Remove it.",
-        )
+        yield "workers", f"every rank runs every test under {stage.launcher}, so xdist cannot share them. Remove it."
     if "launcher-args" in own and stage.launcher_args and stage.launcher in (None, "none", "local"):
         yield "launcher-args", 'are for the launchers "torchrun", "mpirun" and "srun". Set `launcher`.'
     if stage.nodes > 1 and (stage.in_lockstep or "nodes" in own):
@@ -117,7 +114,7 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
             yield "nodes", "a `container` runs on one machine. Remove one of the two."
         sizes = stage.world_size if isinstance(stage.world_size, tuple) else (stage.world_size,)
         if any(isinstance(size, int) and size < stage.nodes for size in sizes):
-            yield ("world-size", f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})")
+            yield "world-size", f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})"
         if stage.devices and stage.launcher == "mpirun":
             yield "devices", "are chosen on this machine only. Use srun, or remove the key."
     if stage.launcher == "srun" and stage.devices == "all":
@@ -139,7 +136,7 @@ def _container(stage: Stage) -> Iterator[Fault]:
     if container is True or sum(map(bool, (container.image, container.build, container.name))) != 1:
         yield "container", "needs exactly one of `image`, `build` and `name`"
     elif container.name and container.options:
-        yield ("container.options", "cannot change a container that is already running. Give them where it is started.")
+        yield "container.options", "cannot change a container that is already running. Give them where it is started."
     elif (container.image or container.name or "").startswith("-"):
         yield "container", "an image or name cannot begin with -"
 
@@ -147,13 +144,8 @@ def _container(stage: Stage) -> Iterator[Fault]:
 def _matrix(stage: Stage, settings: Settings) -> Iterator[Fault]:
     for name in listed(stage.deps):
         if name not in settings.dep_sets:
-            yield (
-                "deps",
-                (
-                    f'no set is called "{name}". Did you mean "{nearest(name, settings.dep_sets)}"? Or define '
-                    "it under dep-sets."
-                ),
-            )
+            meant = nearest(name, settings.dep_sets)
+            yield "deps", f'no set is called "{name}". Did you mean "{meant}"? Or define it under dep-sets.'
     for key, values in (
         ("python", stage.python),
         ("deps", stage.deps),
@@ -171,14 +163,15 @@ def _ci(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
     events = [*EVENTS, *stage.ci.schedules]
     for event in stage.ci.on or ():
         if event not in events:
-            yield (
-                "ci.on",
-                f'"{event}" is no event and no name in ci.schedules. Did you mean "{nearest(event, events)}"?',
-            )
+            meant = nearest(event, events)
+            yield "ci.on", f'"{event}" is no event and no name in ci.schedules. Did you mean "{meant}"?'
     for name, cron in stage.ci.schedules.items():
         if name in EVENTS or not re.fullmatch(r"([\w*/,-]+ ){4}[\w*/,-]+", cron):
             yield f"ci.schedules.{name}", 'needs a name of its own and five cron fields, such as "0 3 * * 6"'
     ci, container = stage.ci, stage.container
+    of_the_job = (
+        [container.image or "", *container.options] if ci.in_container and isinstance(container, Container) else []
+    )
     in_workflow = {
         "ci.runners": [label for runner in ci.runners for label in listed(runner)],
         "ci.skip-label": [ci.skip_label or ""],
@@ -188,9 +181,7 @@ def _ci(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
         "ci.gate-runner": listed(ci.gate_runner),
         "ci.directory": [ci.directory],
         "python": listed(stage.python or ()),
-        "container": [container.image or "", *container.options]
-        if ci.in_container and isinstance(container, Container)
-        else [],
+        "container": of_the_job,
     }
     for key, texts in in_workflow.items():
         if any("${{" in text or not text.isprintable() for text in texts):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from nox_stages_agent import roster, system
 from nox_stages_agent.inside import exits
 from nox_stages_agent.inside.watcher import Watcher, offer_the_gil
-from nox_stages_agent.job import Measure, read_json
+from nox_stages_agent.job import MEASURE_FILE, Measure, read_json
 
 if TYPE_CHECKING:
     from nox_stages_agent.inside.meter import Meter
@@ -153,7 +153,7 @@ def join(launch: str) -> None:
     if current is not None:
         return
     try:
-        settings = read_json(launch, "measure.json")
+        settings = read_json(launch, MEASURE_FILE)
         current = Process(launch, settings["measure"] and Measure(**settings["measure"]))
     except (OSError, ValueError, RuntimeError):  # the launch is over, or this is another user's process
         return

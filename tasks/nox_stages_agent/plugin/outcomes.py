@@ -69,8 +69,10 @@ class Tally:
         if not report.passed:  # unittest and subtests report failures that raise nothing
             self.exits.append([report.when, part["outcome"], part.get("line")])
         if hasattr(report, "context"):  # a subtest, which matters only if it fails
-            self._parts += [part] * report.failed
-            return part if report.failed else None
+            if not report.failed:
+                return None
+            self._parts.append(part)
+            return part
         self.duration += report.duration
         if str(report.outcome) == "rerun":  # from pytest-rerunfailures
             self._rerun = self._rerun or part

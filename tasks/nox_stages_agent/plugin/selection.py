@@ -11,17 +11,7 @@ from _pytest.mark.expression import Expression
 from nox_stages_agent.job import Selection, Share
 
 # Options by which a user runs less than the stage.
-_NARROWING = (
-    "keyword",
-    "markexpr",
-    "deselect",
-    "ignore",
-    "ignore_glob",
-    "lf",
-    "stepwise",
-    "inifilename",
-    "override_ini",
-)
+_NARROWING = "keyword markexpr deselect ignore ignore_glob lf stepwise inifilename override_ini".split()
 
 
 def _within(inner: str, outer: str) -> bool:

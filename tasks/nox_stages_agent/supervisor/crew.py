@@ -139,9 +139,9 @@ class Ranks(Solo):
 
     def _ask(self, kind: str) -> dict[int, Any]:
         """Put a question to every parent. Other news waits, as the launch's fate is settled."""
-        waiting = {parent["wire"]: rank for rank, parent in self.parents.items() if parent["wire"] not in self._gone}
         if not self.assembled:
             return {}
+        waiting = {parent["wire"]: rank for rank, parent in self.parents.items() if parent["wire"] not in self._gone}
         for wire in waiting:
             wire.send(kind)
         answers, held = {}, []

@@ -13,7 +13,7 @@ from nox_stages_agent import roster, system
 from nox_stages_agent.supervisor.captures import Captures
 from nox_stages_agent.supervisor.inbox import Inbox, in_background
 
-STRAGGLER_SECONDS = 5  # for children that are still working when their parent exits
+_STRAGGLER_SECONDS = 5  # for children that are still working when their parent exits
 _SAVE_SECONDS = 10
 _GATHER_SECONDS = 0.03
 _LITTLE = 1024  # bytes
@@ -77,7 +77,10 @@ class Keeper:
         for child in self._children:
             if child.stdin:
                 with suppress(OSError, ValueError):
-                    os.write(child.stdin.fileno(), data) if data else child.stdin.close()
+                    if data:
+                        os.write(child.stdin.fileno(), data)
+                    else:
+                        child.stdin.close()
 
     def reap(self) -> None:
         system.reap_orphans({child.pid for child in self._children if child.returncode is None})
@@ -138,9 +141,9 @@ class Keeper:
                 system.send(pid, system.YIELD_SIGNAL)
         wait_until(lambda: not still(roster.STOP, roster.SAVING), _SAVE_SECONDS)
 
-    def await_stragglers(self, seconds: float = STRAGGLER_SECONDS) -> list[str]:
+    def await_stragglers(self) -> list[str]:
         """Give the remaining processes time to finish, and name those that do not."""
-        wait_until(lambda: not self._family(None), seconds)
+        wait_until(lambda: not self._family(None), _STRAGGLER_SECONDS)
         pids = self._family(None)
         entries = self._enrolled(pids)
         return [_name(pid, entries.get(pid)) for pid in pids]

@@ -3,7 +3,7 @@
 import os
 
 from nox_stages_agent import roster, system
-from nox_stages_agent.job import JOB_VARIABLE, SELECTION_FILE, Job, as_json, write_json
+from nox_stages_agent.job import JOB_VARIABLE, MEASURE_FILE, SELECTION_FILE, Job, as_json, write_json
 from nox_stages_agent.supervisor.channel import Channel
 from nox_stages_agent.supervisor.command import Command
 from nox_stages_agent.supervisor.crew import Ranks, Solo, job_value
@@ -36,7 +36,7 @@ class Launch:
         carry = None
         if job.hook_in_path:
             carry = {JOB_VARIABLE: job_value(self._folder), "PYTHONPATH": job.prepend["PYTHONPATH"]}
-        write_json(os.path.join(self._folder, "measure.json"), {"measure": as_json(job.measure), "carry": carry})
+        write_json(os.path.join(self._folder, MEASURE_FILE), {"measure": as_json(job.measure), "carry": carry})
         write_json(os.path.join(self._folder, SELECTION_FILE), as_json(job.selection))
         channel = Channel(self._inbox, self._folder, job.many_hosts)
         self._nox.on_input = self._crew.feed

@@ -156,6 +156,7 @@ def _difference(ranks: list[Runner]) -> str | None:
             lines = ["the ranks collected different tests. Make collection the same on all, and skip inside the test."]
             for rank, only in ((0, first - other), (runner.rank, other - first)):
                 lines += [f"  only on rank {rank}: {test}" for test in sorted(only)[:10]]
-                lines += [f"  and {len(only) - 10} more on rank {rank}"] * (len(only) > 10)
+                if len(only) > 10:
+                    lines.append(f"  and {len(only) - 10} more on rank {rank}")
             return "\n".join(lines)
     return None

@@ -1,5 +1,6 @@
 """Takes one order from Nox: run a stage, or run a tool such as the installer."""
 
+import itertools
 import subprocess
 import time
 
@@ -40,7 +41,7 @@ def _run_stage(job: Job, nox: NoxLink) -> None:
     if job.command:
         ledger.admit([job.command])
     due = 0
-    for number in range(1, 1_000_000):
+    for number in itertools.count(1):
         if job.command and not (ledger.untried() or ledger.to_retry()):
             return
         nox.emit("launch", number=number, due=due, retrying=number > 1 and not ledger.untried())
@@ -55,7 +56,7 @@ def _run_stage(job: Job, nox: NoxLink) -> None:
 def _run_tool(order: Message, nox: NoxLink) -> None:
     inbox = Inbox()
     keeper = Keeper(inbox)
-    env = environment({**order["env"], JOB_VARIABLE: ""}, order["unset"], order["prepend"])
+    env = environment({**order["env"], JOB_VARIABLE: ""}, [], order["prepend"])
     keeper.start(order["argv"], env, order["cwd"], 0, stderr=subprocess.PIPE)
     status, oom_kills = None, system.oom_kills()
     while status is None and not nox.cancelled and nox.now() < order["timeout"]:

@@ -120,7 +120,8 @@ class Referee:
 
         # The first real failure leads. Peers often notice a crash before its parent can report it.
         def order(part: Part) -> tuple[bool, float]:
-            return part["outcome"] not in BAD, part.pop("at", self.now()) - (part["outcome"] == "crashed")
+            head_start = 1.0 if part["outcome"] == "crashed" else 0.0
+            return part["outcome"] not in BAD, part.pop("at", self.now()) - head_start
 
         parts = sorted(trial.parts.values(), key=order)
         self.ledger.record(trial.test, self.number, self.now() - trial.started if duration is None else duration, parts)

@@ -30,8 +30,8 @@ class Host:
     def visible(self, **variables) -> list[str]:
         return [device.label.removeprefix("GPU ") for device in self.survey(**variables).devices]
 
-    def lease(self, count, variables=None, wait=0, **request):
-        return lease(Request(count, wait=wait, **request), self.environ | (variables or {}))
+    def lease(self, count, variables=None, wait=0, max_memory_used=10, require_links=False, holder="a stage"):
+        return lease(Request(count, max_memory_used, require_links, wait, holder), self.environ | (variables or {}))
 
     def grant(self, count, variables=None, **request) -> Grant:
         with self.lease(count, variables, **request) as grant:

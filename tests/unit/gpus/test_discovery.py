@@ -89,7 +89,7 @@ def test_tool_that_hangs(host, monkeypatch):
 def test_tool_that_cannot_start(host):
     host.has(gpus=1)
     (host.bin / "nvidia-smi").write_text("#!/no/such/interpreter\n")
-    with pytest.raises(StageError, match="Cannot run the GPU tool"):
+    with pytest.raises(StageError, match=r"cannot be started .* off PATH"):
         host.survey()
 
 

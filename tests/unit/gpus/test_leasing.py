@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from nox_stages.errors import StageError
-from nox_stages.gpus import Request, Unavailable, locks, waiting
+from nox_stages.gpus import Unavailable, locks, waiting
 
 PAIRS = [(0, 1), (2, 3)]
 
@@ -29,7 +29,7 @@ def test_choice_and_reason_are_logged(host, capfd):
     host.has(gpus=4, links=PAIRS, busy=[0])
     host.grant(2)
     assert capfd.readouterr().err.splitlines() == [
-        "stages > Leased GPU 2, GPU 3 (NVIDIA Test 80GB) of 4 NVIDIA GPUs: "
+        "stages > leased GPU 2, GPU 3 (NVIDIA Test 80GB) of 4 NVIDIA GPUs: "
         "the best-linked free group (joined by NVLink, weakest link NV12)",
         "stages >   passed over GPU 0: 60000 of 80000 MiB in use (75%)",
     ]
@@ -40,11 +40,6 @@ def test_too_few_within_the_mask(host, count, mask):
     host.has(gpus=4)
     with pytest.raises(Unavailable, match="within CUDA_VISIBLE_DEVICES="):
         host.grant(count, {"CUDA_VISIBLE_DEVICES": mask})
-
-
-def test_no_devices_is_not_a_request():
-    with pytest.raises(StageError, match="from 1 up"):
-        Request(0)
 
 
 def test_threshold_is_inclusive(host):
@@ -87,10 +82,10 @@ def test_waiting_ends_and_speaks_on_change_or_every_half_minute(host, clock, cap
     with host.lease(1, holder="e2e of\n\x1b[2Jother"), pytest.raises(StageError) as caught:
         host.grant(2, wait=45)
     assert clock.now == 45 and not isinstance(caught.value, Unavailable)
-    assert "Gave up waiting for 2 GPUs after 45 s" in str(caught.value)
+    assert "gave up waiting for 2 GPUs after 45 s" in str(caught.value)
     assert "GPU 0: leased by e2e of  [2Jother (user " in str(caught.value)
     lines = [line for line in capfd.readouterr().err.splitlines() if "Waiting" in line]
-    assert lines == [f"stages > Waiting for 2 GPUs, for at most {left} s more:" for left in (45, 43, 13)]
+    assert lines == [f"stages > waiting for 2 GPUs, for at most {left} s more:" for left in (45, 43, 13)]
 
 
 def test_error_in_the_stage_passes_through_and_frees_the_lease(host):
@@ -126,7 +121,7 @@ def test_only_a_plain_file_is_written_to(host, tmp_path, plant):
     precious.write_text("mine")
     host.leases.mkdir()
     plant(precious, host.leases / "choosing.lock")
-    with pytest.raises(StageError, match=r"Cannot keep GPU leases in .*choosing\.lock"):
+    with pytest.raises(StageError, match=r"cannot keep GPU leases in .*choosing\.lock"):
         host.grant(1)
     assert precious.read_text() == "mine"
 

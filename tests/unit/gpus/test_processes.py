@@ -25,7 +25,7 @@ if user != me:
 umask = os.umask(0o077)
 print("ready", flush=True)
 sys.stdin.readline()
-with lease(Request(count, wait=60, holder="the job"), os.environ) as grant:
+with lease(Request(count, max_memory_used=10, require_links=False, wait=60, holder="the job"), os.environ) as grant:
     print(grant.host_variables["CUDA_VISIBLE_DEVICES"], flush=True)
     sys.stdin.readline()
 os.umask(umask)

@@ -6,10 +6,9 @@ import coverage
 import pytest
 from msgspec.structs import replace
 
-from nox_stages import files, options
-from nox_stages.call import Call, Policy
+from calls import call
+from nox_stages import files
 from nox_stages.measured.sources import text_digest
-from nox_stages.project.project import read_project
 from nox_stages.report import rendering
 from nox_stages.report.combine import combine
 from nox_stages.report.report import report
@@ -53,14 +52,11 @@ class Checkout(Project):
     def settings(self, text):
         self.write({"pyproject.toml": self.read("pyproject.toml") + text + "\n"})
 
-    def _call(self, words):
-        return Call(read_project(self.root), options.parse(list(words)), Policy(), self.root)
-
     def combine(self):
-        combine(self._call(()))
+        combine(call(self))
 
     def publish(self, *words):
-        report(self._call(words))
+        report(call(self, *words))
 
     @property
     def summary(self):

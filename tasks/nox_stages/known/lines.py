@@ -3,9 +3,9 @@
 import csv
 import re
 
-from nox_stages import console
+from nox_stages import phrases
 from nox_stages.errors import StageError, nearest
-from nox_stages.flaky.entries import Entry, Found, as_pytest_writes
+from nox_stages.known.entries import Entry, Found, as_pytest_writes
 
 _LONGEST_LINE = 10_000
 _BLANKS = " \t\xa0\ufeff\u200b"
@@ -32,7 +32,7 @@ def read(text: str, name: str) -> list[Found]:
         entry = _from_columns(line, where) or _from_waiver(line, where)
         if entry is None:
             raise StageError(
-                f"{where}: cannot read `{console.printable(line[:120])}`.{_hint(line)} A line is {_FORMS}."
+                f"{where}: cannot read `{phrases.printable(line[:120])}`.{_hint(line)} A line is {_FORMS}."
             )
         found.append(entry)
     return found

@@ -8,8 +8,8 @@ from itertools import accumulate
 from pathlib import PurePosixPath
 
 from nox_stages.errors import StageError, nearest
-from nox_stages.flaky import lists
-from nox_stages.flaky.entries import Entry, Found
+from nox_stages.known import lists
+from nox_stages.known.entries import Entry, Found
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from nox_stages import console, files
+from nox_stages import console, files, phrases
 from nox_stages.errors import StageError
 from nox_stages.project.project import Project
 from nox_stages.run.record import Run
@@ -64,6 +64,6 @@ def save(project: Project, runs: list[Run], complete: set[str]) -> None:
         stored.stages[stage] = timings
         files.write_whole(path, msgspec.json.format(msgspec.json.encode(stored, order="sorted"), indent=1) + b"\n")
         console.say(
-            f"saved the durations of {console.count(len(timings), 'test')} of {stage} in {files.shown(path)}; "
+            f"saved the durations of {phrases.count(len(timings), 'test')} of {stage} in {files.shown(path)}; "
             "commit that file"
         )

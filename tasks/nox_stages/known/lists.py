@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from nox_stages import files
 from nox_stages.errors import StageError
-from nox_stages.flaky import lines
-from nox_stages.flaky.entries import Entry, Found, as_pytest_writes
+from nox_stages.known import lines
+from nox_stages.known.entries import Entry, Found, as_pytest_writes
 from nox_stages.settings.load import typed
 
 _LARGEST = 16 * files.MEGABYTE
