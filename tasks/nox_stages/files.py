@@ -13,9 +13,10 @@ from nox_stages.errors import StageError
 MEGABYTE = 1024 * 1024
 
 
-def shown(path: Path) -> str:
-    """A path as a user would type it."""
-    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else str(path)
+def shown(path: Path, seen_from: Path | None = None) -> str:
+    """A path as a user would type it, by default in the project's folder."""
+    folder = seen_from or Path.cwd()
+    return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

@@ -184,7 +184,7 @@ def test_a_vendors_packages_are_used_and_never_replaced(project):
     project.make(files, stage(project, build="image/Containerfile", context="image"), deps=["six>=1.16"])
     try:
         assert "will be built" in project.nox("-s", "doctor")
-        project.nox("-s", "e2e")
+        assert "six 0.1+vendor is inherited and stays, though the project asks for >=1.16" in project.nox("-s", "e2e")
         assert project.run("e2e")["inputs"]["packages"]["six"] == "0.1+vendor"
         assert "nothing has changed" in project.nox("-s", "e2e")
     finally:

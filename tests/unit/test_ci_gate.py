@@ -13,20 +13,15 @@ UNIT, E2E = record("unit"), record("e2e")
 
 
 @pytest.fixture
-def project(here):
-    return here
-
-
-@pytest.fixture
-def verdict(project):
+def verdict(here):
     """Stores the runs, and returns why the gate fails, or "passes"."""
 
     def verdict(*runs, settings=""):
-        project.make(TESTS, f"[tool.nox-stages]\n{settings}")
+        here.make(TESTS, f"[tool.nox-stages]\n{settings}")
         for run in runs:
-            store.write(project.root / "stage-results/runs" / run.id, run)
+            store.write(here.root / "stage-results/runs" / run.id, run)
         try:
-            gate(call(project))
+            gate(call(here))
         except StageError as error:
             return str(error)
         return "passes"
@@ -44,17 +39,17 @@ def event(tmp_path, monkeypatch):
     return event
 
 
-def summary(project):
-    return project.read("stage-results/report/summary.md").replace("\\", "")
+def summary(here):
+    return here.read("stage-results/report/summary.md").replace("\\", "")
 
 
 def shard(index, count, **fields):
     return record("e2e", inputs={"shard": (index, count)}, id=f"e2e_py3_shard{index}of{count}", **fields)
 
 
-def test_a_default_stage_with_no_tests_is_not_expected(verdict, project):
+def test_a_default_stage_with_no_tests_is_not_expected(verdict, here):
     assert verdict(UNIT, E2E) == "passes"
-    assert "The gate passes" in summary(project)
+    assert "The gate passes" in summary(here)
 
 
 def test_with_no_runs_it_names_each_command(verdict):
@@ -78,15 +73,15 @@ def test_with_no_runs_it_names_each_command(verdict):
         (record("e2e", measures=True), "e2e_py3 is damaged"),
     ],
 )
-def test_a_run_that_is_not_a_whole_pass_fails_it(verdict, project, run, message):
+def test_a_run_that_is_not_a_whole_pass_fails_it(verdict, here, run, message):
     assert message in verdict(UNIT, run)
-    assert "The gate fails" in summary(project)
+    assert "The gate fails" in summary(here)
 
 
-def test_commits_are_compared_where_there_is_git(verdict, project):
+def test_commits_are_compared_where_there_is_git(verdict, here):
     old = record("e2e", inputs={"commit": "a" * 40})
     assert verdict(UNIT, old) == "passes"
-    commit = project.commit()
+    commit = here.commit()
     assert f"from another commit ({'a' * 12}, not {commit[:12]})" in verdict()
     assert verdict(record("e2e", inputs={"commit": commit})) == "passes"
 
@@ -114,23 +109,23 @@ def test_shards_must_add_up(verdict, runs, count, expected):
     assert expected in verdict(UNIT, *runs, settings=f"stages.e2e.ci.shards = {count}")
 
 
-def test_a_label_switches_a_stage_off(verdict, project, event, monkeypatch):
+def test_a_label_switches_a_stage_off(verdict, here, event, monkeypatch):
     settings = 'stages.e2e.ci.skip-label = "Skip-E2E"'
     event("pull_request", {"pull_request": {"labels": [{"name": "skip-e2e-not"}]}})
     assert "e2e: its run is missing" in verdict(UNIT, settings=settings)
     event("pull_request", {"pull_request": {"labels": [{"name": "bug"}, {"name": "skip-e2e"}]}})
     monkeypatch.setenv("NOX_STAGES_NEEDS", '{"e2e": {"result": "skipped"}}')
     assert verdict(settings=settings) == "passes"
-    assert "e2e is switched off: the pull request has the label Skip-E2E" in summary(project)
+    assert "e2e is switched off: the pull request has the label Skip-E2E" in summary(here)
 
 
-def test_a_schedule_adds_its_stage_to_the_others(verdict, project, event):
+def test_a_schedule_adds_its_stage_to_the_others(verdict, here, event):
     settings = 'ci.schedules = { daily = "0 1 * * *", weekly = "0 3 * * 6" }\nstages.e2e.ci.on = ["weekly"]'
     event("schedule", {"schedule": "0 3 * * 6"})
     assert "for 2 reasons" in verdict(settings=settings)
     event("schedule", {"schedule": "0 1 * * *"})
     assert verdict(UNIT, settings=settings) == "passes"
-    assert "e2e is switched off: it runs only on the schedule weekly" in summary(project)
+    assert "e2e is switched off: it runs only on the schedule weekly" in summary(here)
 
 
 @pytest.mark.parametrize(("on", "expected"), [("pull-request", "is missing"), ("push", "passes"), ("manual", "passes")])
@@ -144,13 +139,13 @@ def test_an_event_that_cannot_be_read_fails_it(verdict, event, payload):
     assert "unknown which stages must have run" in verdict(UNIT, E2E)
 
 
-def test_a_skipped_run_passes_and_is_listed(verdict, project):
+def test_a_skipped_run_passes_and_is_listed(verdict, here):
     assert verdict(UNIT, record("e2e", {}, status="skipped", reason="no GPU")) == "passes"
-    assert "e2e_py3: no GPU" in summary(project)
+    assert "e2e_py3: no GPU" in summary(here)
 
 
-def test_only_a_jobs_last_attempt_counts(verdict, project):
-    artifacts = project.root / "stage-results/artifacts"
+def test_only_a_jobs_last_attempt_counts(verdict, here):
+    artifacts = here.root / "stage-results/artifacts"
     failed = record("e2e", status="failed", id="e2e_py3.9")  # on a runner with another Python
     for name, run in {"unit-attempt-1": UNIT, "e2e-attempt-9": failed, "e2e-attempt-10": E2E}.items():
         store.write(artifacts / f"run-{name}" / run.id, run)

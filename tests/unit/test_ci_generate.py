@@ -102,6 +102,11 @@ def test_every_key_at_once_gives_a_sound_workflow(workflow):
     assert checkout == {"persist-credentials": False, "submodules": "recursive", "fetch-depth": 0}
 
 
+def test_the_gate_fetches_the_history_that_a_threshold_on_changed_lines_needs(workflow):
+    assert "fetch-depth" not in inputs_of(workflow("")["jobs"]["gate"], "actions/checkout")
+    assert inputs_of(workflow("report.diff-fail-under = 90")["jobs"]["gate"], "actions/checkout")["fetch-depth"] == 0
+
+
 def test_odd_runner_names_stay_text_and_get_jobs_of_their_own(workflow):
     labels = ["a b", "a-b", "A_B", "$(x); 'y'", "1e3", "on", "-x"]
     *jobs, _ = workflow(f"ci.runners = {labels}")["jobs"].values()

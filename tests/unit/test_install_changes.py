@@ -171,3 +171,21 @@ def test_an_inherited_program_runs_under_a_python_at_any_path(tmp_path):
     facts = Facts("", "", "", "", [], {}, [], {"tool": "json.tool:main"}, None)
     inheritance.copy_programs(facts, tmp_path, str(python))
     assert subprocess.check_output([tmp_path / "tool", "--compact"], input=b"[1, 2]", timeout=120) == b"[1,2]\n"
+
+
+def test_an_inherited_package_that_the_project_rules_out_is_named():
+    requires = [
+        "Torch>=2.6",
+        "numpy<2; python_version < '3.12'",
+        "triton>=3; extra == 'gpu'",
+        "apex>=1; extra == 'other'",
+        "six>=1",
+        "absent>=1",
+        "not a requirement",
+    ]
+    packages = {"torch": "2.5.0a0+vendor", "numpy": "2.1", "triton": "2.0", "apex": "0.1", "six": "1.1.dev0"}
+    facts = Facts("", "3.12.1", "", "", [], packages, [], {}, None)
+    assert list(inheritance.unmet(facts, requires, ["gpu"])) == [
+        "Torch 2.5.0a0+vendor is inherited and stays, though the project asks for >=2.6",
+        "triton 2.0 is inherited and stays, though the project asks for >=3",
+    ]

@@ -8,13 +8,14 @@ import msgspec
 from nox_stages import console, phrases
 from nox_stages.call import Call
 from nox_stages.ci import artifacts, events
+from nox_stages.ci.events import Event
 from nox_stages.ci.jobs import Job, jobs
 from nox_stages.ci.workflow import JOB_RESULTS
 from nox_stages.errors import StageError
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project import tree
 from nox_stages.project.project import Project
-from nox_stages.report import combine
+from nox_stages.report import changes, combine
 from nox_stages.report.document import Section
 from nox_stages.report.report import Draft
 from nox_stages.run import store
@@ -37,8 +38,17 @@ def _job_results() -> dict[str, str]:
     return {job: need.result for job, need in needs.items()}
 
 
-def _switched_off(project: Project) -> dict[str, str]:
-    event, stages = events.current(), project.settings.stages
+def _base_revision(call: Call, event: Event) -> str | None:
+    """`report.diff-fail-under` holds for a pull request, against the branch that it would go into."""
+    settings = call.project.settings
+    if call.options.diff or settings.report.diff_fail_under is None or event.name != "pull_request":
+        return call.options.diff
+    target = os.environ.get("GITHUB_BASE_REF")
+    return f"origin/{target}" if target else settings.defaults.ci.branch
+
+
+def _switched_off(project: Project, event: Event) -> dict[str, str]:
+    stages = project.settings.stages
     reasons = {name: events.why_off(stages[name].ci, event) for name in stages_with_tests(project)}
     return {name: why for name, why in reasons.items() if why}
 
@@ -84,8 +94,8 @@ def _why_uncounted(run: Run) -> str:
 
 
 def gate(call: Call) -> None:
-    project, results = call.project, _job_results()
-    off = _switched_off(project)
+    project, results, event = call.project, _job_results(), events.current()
+    off = _switched_off(project, event)
     expected = [job for job in jobs(project) if job.cell.stage not in off]
     commit = tree.commit(project.root)
     artifacts.take_in(project)
@@ -101,7 +111,14 @@ def gate(call: Call) -> None:
         faults += [trouble.text for trouble in found.troubles]
         # A run that no job asked for must not lift the coverage.
         sound = [stored for stored in found.sound if stored.run.id in counted]
-        draft = Draft(call, msgspec.structs.replace(found, sound=sound))
+        base = None
+        try:
+            if revision := _base_revision(call, event):
+                base = changes.find_base(project.root, revision)
+        except StageError as error:
+            faults.append(str(error))
+        draft = Draft(call, msgspec.structs.replace(found, sound=sound), base)
+        faults += draft.errors
         if draft.under_threshold and expected:
             faults.append(draft.under_threshold)
         lists = {

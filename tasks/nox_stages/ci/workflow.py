@@ -89,6 +89,7 @@ class Workflow:
     def __init__(self, project: Project, jobs: list[Job], uvx_options: list[str]) -> None:
         self._jobs, self._stages, self._ci = jobs, project.settings.stages, project.settings.defaults.ci
         self._folder = posixpath.normpath(self._ci.directory)
+        self._compares_branches = project.settings.report.diff_fail_under is not None
         noxfile = [] if project.noxfile.name == "noxfile.py" else ["-f", project.noxfile.name]
         self._nox = shlex.join(["uvx", *uvx_options, "nox", *noxfile])
 
@@ -145,7 +146,8 @@ class Workflow:
         asked = [self._ci.checkout, *(self._stages[job.cell.stage].ci.checkout for job in self._jobs)]
         submodules = max((one.submodules for one in asked), key=[False, True, "recursive"].index)
         depths = [one.depth for one in asked]
-        return replace(self._ci.checkout, submodules=submodules, depth=0 if 0 in depths else max(depths))
+        needs_all_history = 0 in depths or self._compares_branches
+        return replace(self._ci.checkout, submodules=submodules, depth=0 if needs_all_history else max(depths))
 
     def _gate(self) -> Node:
         download = {"pattern": artifacts.PATTERN, "path": self._path(RESULTS, artifacts.FOLDER)}

@@ -3,10 +3,15 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from packaging.version import InvalidVersion
 
 from nox_stages import console, files
 from nox_stages.install.facts import Facts
+from nox_stages.project.project import canonical
 
 # sh runs the second line, and to Python it is a string. Unlike `#!`, this takes any path.
 _SCRIPT = """\
@@ -33,6 +38,22 @@ def never_installed(inherited: Facts, project_name: str) -> list[str]:
             "so this environment gets a newer one of its own"
         )
     return sorted(set(inherited.packages) - replaced)
+
+
+def unmet(facts: Facts, requirements: Iterable[str], extras: Sequence[str]) -> Iterator[str]:
+    """A remark on each requirement that an inherited package was kept in spite of."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    python = {"python_version": facts.minor, "python_full_version": facts.version}
+    for written in requirements:
+        with suppress(InvalidRequirement, InvalidVersion):
+            wanted = Requirement(written)
+            version = facts.packages.get(canonical(wanted.name))
+            applies = not wanted.marker or any(
+                wanted.marker.evaluate({**python, "extra": one}) for one in ("", *extras)
+            )
+            if version and applies and not wanted.specifier.contains(version, prereleases=True):
+                yield f"{wanted.name} {version} is inherited and stays, though the project asks for {wanted.specifier}"
 
 
 def link_packages(inherited: Facts, site: Path) -> None:

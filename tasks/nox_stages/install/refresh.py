@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from nox_stages import console, files, locks, phrases
 from nox_stages.call import Policy
-from nox_stages.install import checks, inputs, interpreters, sources
+from nox_stages.install import checks, inheritance, inputs, interpreters, sources
 from nox_stages.install.facts import Facts, probe
 from nox_stages.install.inputs import Inputs
 from nox_stages.install.sources import Seen
 from nox_stages.places.agent_copy import HOOK
 from nox_stages.places.place import Place
 from nox_stages.plan.plan import Plan
-from nox_stages.project import layout
+from nox_stages.project import declared, layout
 
 _STAMP = "nox-stages.json"
 _STARTED = time.time()  # `--reuse-venv=never` asks for one rebuild, not for one a stage
@@ -185,8 +185,18 @@ class Refresh:
             facts = probe(place, builder.python, self._env)
         if not kept and install.settings.no_deps and facts.layout and builder.add_extras(facts.layout):
             facts = probe(place, builder.python, self._env)
+        if install.settings.inherit_packages:
+            self._warn_of_unmet_requirements(facts)
         console.say(f"installed {phrases.count(len(facts.packages), 'package')} for Python {facts.version}")
         return facts
+
+    def _warn_of_unmet_requirements(self, facts: Facts) -> None:
+        install = self._install
+        requirements = [*declared.in_groups(self._project, install.tests.groups), *install.settings.packages]
+        if facts.layout and install.own_dependencies:
+            requirements += facts.layout.requires
+        for remark in inheritance.unmet(facts, requirements, install.tests.extras):
+            console.warn(remark)
 
     def _warn_of_pips_settings(self) -> None:
         shell = self._plan.request.shell

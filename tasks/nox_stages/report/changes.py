@@ -48,16 +48,18 @@ class Changes(msgspec.Struct, frozen=True):
 def find_base(root: Path, revision: str) -> Base:
     """Where the checkout parted from `revision`. CI checkouts know other branches only as origin's."""
     if tree.commit(root) is None:
-        raise StageError("--stage-diff needs git, and a checkout with a commit")
+        raise StageError("finding the changed lines needs git, and a checkout with a commit")
     for name in (revision, f"origin/{revision}"):
         if tree.git(root, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"):
             if commit := tree.git(root, "merge-base", name, "HEAD"):
                 return Base(name, commit.strip())
             raise StageError(
-                f"--stage-diff: this checkout shares no history with {name}. "
+                f"cannot find the changed lines: this checkout shares no history with {name}. "
                 "If it is shallow, run `git fetch --unshallow`."
             )
-    raise StageError(f"--stage-diff: git knows no branch or commit {revision!r} here. Check the name, or fetch it.")
+    raise StageError(
+        f"cannot find the changed lines: git knows no branch or commit {revision!r} here. Check the name, or fetch it."
+    )
 
 
 class _SinceBase(GitDiffTool):  # type: ignore[misc]
@@ -93,7 +95,7 @@ def since(root: Path, base: Base, measured: dict[str, FileReport]) -> Changes:
         try:
             lines = covered | missing if name in untracked else set(diff.lines_changed(name))
         except GitDiffError as error:
-            raise StageError(f"--stage-diff: the changes since {base.name} cannot be read: {error}") from None
+            raise StageError(f"the changes since {base.name} cannot be read: {error}") from None
         if lines & (covered | missing):
             changed[name] = ChangedFile(sorted(lines & covered), sorted(lines & missing))
     return Changes(base.name, changed)

@@ -80,7 +80,7 @@ def render(call: Call, runs: list[Run], order: Order, file_count: int) -> Answer
     if answer["error"]:
         raise StageError(
             f"coverage.py could not write the report: {answer['error'].rstrip('.')}. "
-            "See `omit`, `include` and `ignore_errors` under [report] in the project's coverage settings."
+            "Mend that, or see `omit`, `include` and `ignore_errors` under [report] in the project's coverage settings."
         )
     return answer
 

@@ -10,7 +10,7 @@ from nox_stages import console, files
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.report import changes, combine, document, figures, page, summary, thresholds
-from nox_stages.report.changes import Changes
+from nox_stages.report.changes import Base, Changes
 from nox_stages.report.document import Document, Section
 from nox_stages.report.figures import Figures
 from nox_stages.report.inspection import Inspection
@@ -23,22 +23,33 @@ _JOB_SUMMARY_LIMIT = 900_000  # GitHub drops one of over 1 MiB
 class Draft:
     """Reports are written beside the old ones, and take their place only when whole."""
 
-    def __init__(self, call: Call, inspection: Inspection) -> None:
+    def __init__(self, call: Call, inspection: Inspection, base: Base | None) -> None:
+        """With a `base`, it covers the lines that were changed since then."""
         project = call.project
         self._call, self._project, self._inspection = call, project, inspection
         self._folder, self._target = project.results / "report.part", combine.report_folder(project)
         self._figures: Figures | None = None
         self._changes: Changes | None = None
-        base = changes.find_base(project.root, call.options.diff) if call.options.diff else None
+        self._missed: list[str] = []
+        self.errors: list[str] = []  # why there are no figures
         files.own_folder(project.results)
         files.remove(self._folder)
         with self._dropped_on_failure():
             (self._folder / "stages").mkdir(parents=True)
-            if inspection.measured:
-                self._figures = figures.write_reports(call, inspection.measured, self._folder)
-            if base and self._figures:
-                self._changes = changes.since(project.root, base, self._figures.union.files)
-        self._missed = thresholds.missed(project.settings.report, self._figures, self._changes, with_diff=bool(base))
+            try:
+                self._count(base)
+            except StageError as error:  # such as a syntax error, and then the failures are what matters
+                self._figures, self.errors = None, [str(error)]
+                for half_written in set(self._folder.iterdir()) - {self._folder / store.DATA}:
+                    files.remove(half_written)
+
+    def _count(self, base: Base | None) -> None:
+        if self._inspection.measured:
+            self._figures = figures.write_reports(self._call, self._inspection.measured, self._folder)
+        if base and self._figures:
+            self._changes = changes.since(self._project.root, base, self._figures.union.files)
+        settings = self._project.settings.report
+        self._missed = thresholds.missed(settings, self._figures, self._changes, with_diff=bool(base))
 
     @contextmanager
     def _dropped_on_failure(self) -> Iterator[None]:
@@ -52,8 +63,12 @@ class Draft:
     def under_threshold(self) -> str | None:
         if not self._missed:
             return None
-        where = f". {files.shown(self._target / page.INDEX)} shows what is missing" if self._figures else ""
+        where = f". {self._page} shows what is missing" if self._figures else ""
         return "; ".join(self._missed) + where
+
+    @property
+    def _page(self) -> str:
+        return files.shown(self._target / page.INDEX, self._call.invoked_from)
 
     def publish(self, verdict: str | None = None, first: list[Section] | None = None, tone: Tone = "warn") -> None:
         """A caller that judges the runs by its own rules gives its `verdict`, its reasons `first`, and their `tone`."""
@@ -61,11 +76,14 @@ class Draft:
         runs = [stored.run for stored in inspection.readable]
         not_run = combine.not_run(project, inspection)
         headline = summary.headline(inspection, self._figures, self._changes, is_under=bool(self._missed))
+        if self.errors:
+            headline = replace(headline, is_partial=True, tone="bad")
         if verdict:
             headline = replace(headline, verdict=verdict, tone=tone)
+        troubles = [*(trouble.text for trouble in inspection.troubles), *self.errors]
         notices = [
             *(first or ()),
-            *summary.listing("This report is partial", [trouble.text for trouble in inspection.troubles]),
+            *summary.listing("This report is partial", troubles),
             *summary.listing("Under the threshold", self._missed),
         ]
         tests = summary.tests_by_stage(inspection, not_run)
@@ -79,7 +97,7 @@ class Draft:
             page.write(project, self._folder, contents)
             self._replace_the_old()
         console.show(document.for_terminal(whole))
-        console.say(f"{headline.title}. Open {files.shown(self._target / page.INDEX)}", headline.tone)
+        console.say(f"{headline.title}. Open {self._page}", headline.tone)
         if console.on_github() and (path := os.environ.get("GITHUB_STEP_SUMMARY")):
             with open(path, "ab") as job_summary:
                 job_summary.write(markdown.encode(errors="replace")[:_JOB_SUMMARY_LIMIT])
@@ -114,11 +132,12 @@ def _reasons_to_fail(inspection: Inspection) -> list[str]:
 def report(call: Call) -> None:
     with combine.inspected(call.project) as inspection:
         combine.refuse_no_runs(call.project, inspection)
-        draft = Draft(call, inspection)
+        base = changes.find_base(call.project.root, call.options.diff) if call.options.diff else None
+        draft = Draft(call, inspection, base)
         draft.publish()
     if call.options.save_durations:
         _save_durations(call, inspection)
-    reasons = _reasons_to_fail(inspection)
+    reasons = [*_reasons_to_fail(inspection), *draft.errors]
     if draft.under_threshold:
         reasons.append(draft.under_threshold)
     if reasons:

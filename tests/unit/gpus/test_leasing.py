@@ -83,8 +83,8 @@ def test_waiting_ends_and_speaks_on_change_or_every_half_minute(host, clock, cap
         host.grant(2, wait=45)
     assert clock.now == 45 and not isinstance(caught.value, Unavailable)
     assert "gave up waiting for 2 GPUs after 45 s" in str(caught.value)
-    assert "GPU 0: leased by e2e of  [2Jother (user " in str(caught.value)
-    lines = [line for line in capfd.readouterr().err.splitlines() if "Waiting" in line]
+    assert r"GPU 0: leased by e2e of\n\x1b[2Jother (user " in str(caught.value)
+    lines = [line for line in capfd.readouterr().err.splitlines() if "waiting" in line]
     assert lines == [f"stages > waiting for 2 GPUs, for at most {left} s more:" for left in (45, 43, 13)]
 
 

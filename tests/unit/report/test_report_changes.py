@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from calls import call
+from nox_stages.ci.gate import gate
 from nox_stages.errors import StageError
 from projects import CALC, Project
 
@@ -61,6 +63,32 @@ def test_no_change_meets_any_threshold(checkout):
     checkout.store()
     checkout.publish("--stage-diff", "main")
     assert "No measured statement has changed since main" in checkout.summary
+
+
+def test_the_gate_holds_a_pull_request_to_the_threshold(checkout, monkeypatch):
+    for name in ("GITHUB_EVENT_NAME", "GITHUB_EVENT_PATH", "GITHUB_BASE_REF", "NOX_STAGES_NEEDS"):
+        monkeypatch.delenv(name, raising=False)
+    checkout.settings("[tool.nox-stages]\nreport.diff-fail-under = 80\nstages.e2e.ci.on = []")
+    checkout.commit()
+    checkout.git("switch", "--quiet", "--create", "topic")
+    checkout.write({"src/calc/new.py": "A = 1\nB = 2\n"})
+    checkout.git("update-ref", "refs/remotes/origin/release", checkout.commit())
+    checkout.store(lines={"src/calc/new.py": [1]})
+    with pytest.raises(StageError, match="lines changed since main is 50%, under the threshold of 80%"):
+        gate(call(checkout))
+
+    monkeypatch.setenv("GITHUB_BASE_REF", "release")
+    gate(call(checkout))
+    assert "No measured statement has changed since origin/release" in checkout.summary
+
+    monkeypatch.setenv("GITHUB_BASE_REF", "unfetched")
+    with pytest.raises(StageError, match="no branch or commit 'origin/unfetched'"):
+        gate(call(checkout))
+    assert "The gate fails" in checkout.summary
+
+    monkeypatch.setenv("GITHUB_EVENT_NAME", "push")
+    gate(call(checkout))
+    assert "changed" not in checkout.summary
 
 
 def test_base_that_cannot_be_found(checkout):

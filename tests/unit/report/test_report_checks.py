@@ -12,6 +12,7 @@ import pytest
 
 from nox_stages.errors import StageError
 from nox_stages.report import combine, packages, rendering, summary
+from nox_stages.run import record
 
 SOURCE = "src/calc/__init__.py"
 ONE_WAY = {(-1, 1), (1, 5), (5, 9), (9, 13), (13, 17), (17, 21), (21, -1), (-21, 22), (22, 24), (24, -21)}
@@ -192,15 +193,19 @@ def test_threshold_is_not_met_by_measuring_nothing(checkout):
         ({"src/calc/broken.py": "def (\n"}, r"broken\.py.*ignore_errors"),
     ],
 )
-def test_report_that_cannot_be_written_leaves_the_last_one(checkout, files, words):
+def test_with_no_figures_the_page_still_tells_what_broke(checkout, files, words):
     checkout.store()
     checkout.publish()
-    earlier = contents(checkout.root / "stage-results/report")
-    checkout.write(files).store("e2e_py3", {name: [] for name in (SOURCE, *files) if name.endswith(".py")})
+    failed = [record.TestResult(id="tests/e2e/test_all.py", outcome="failed", duration=0, message="SyntaxError")]
+    measured = {name: [] for name in (SOURCE, *files) if name.endswith(".py")}
+    checkout.write(files).store("e2e_py3", measured, status="failed", tests=failed)
     with pytest.raises(StageError, match=words):
         checkout.publish()
-    assert contents(checkout.root / "stage-results/report") == earlier
-    assert not (checkout.root / "stage-results/report.part").exists()
+    assert checkout.summary.startswith("# Tests failed (partial report)")
+    assert re.search(words, checkout.summary.replace("\\", ""))
+    assert "tests/e2e/test_all.py" in checkout.page and "Coverage by package" not in checkout.page
+    left = {path.name for path in (checkout.root / "stage-results/report").iterdir()}
+    assert left - {"coverage.db"} == {"index.html", "summary.md"}
 
 
 @pytest.mark.parametrize(
