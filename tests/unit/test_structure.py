@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import msgspec
-import pytest
 from jsonschema import Draft202012Validator
 
 from nox_stages import files
@@ -22,7 +21,8 @@ def imports(folder):
     for path in (SOURCE / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            names += [node.module] if isinstance(node, ast.ImportFrom) else []
+            if isinstance(node, ast.ImportFrom):
+                names = [f"{node.module}.{alias.name}" for alias in node.names]
             yield from ((path.relative_to(SOURCE).as_posix(), name) for name in names)
 
 
@@ -39,20 +39,30 @@ def test_the_agent_needs_only_pytest_and_coverage_and_its_supervisor_neither():
     assert outside_the_standard_library("nox_stages_agent/supervisor") == {"nox_stages_agent"}
 
 
-@pytest.mark.parametrize(
-    ("layer", "later"),
-    [
-        ("settings", "project plan places install run measured report ci replay"),
-        ("project", "plan places install run measured report ci replay"),
-        ("plan", "places install run measured report ci replay"),
-        ("places", "install run measured report ci replay"),
-        ("install", "run measured report ci replay"),
-        ("run", "report ci replay"),
-    ],
-)
-def test_data_moves_one_way(layer, later):
-    forbidden = tuple(f"nox_stages.{name}." for name in later.split())
-    assert [pair for pair in imports(f"nox_stages/{layer}") if f"{pair[1]}.".startswith(forbidden)] == []
+# A package may import those of its own layer and of earlier ones.
+LAYERS = [
+    "gpus",
+    "settings",
+    "project launchers",
+    "plan",
+    "places",
+    "install",
+    "run measured known",
+    "report",
+    "ci explain flaky replay",
+]
+
+
+def test_data_moves_one_way():
+    layer_of = {package: number for number, layer in enumerate(LAYERS) for package in layer.split()}
+    assert set(layer_of) == {path.parent.name for path in SOURCE.glob("nox_stages/*/__init__.py")}
+    backwards = [
+        (path, name)
+        for package, layer in layer_of.items()
+        for path, name in imports(f"nox_stages/{package}")
+        if name.startswith("nox_stages.") and layer_of.get(name.split(".")[1], 0) > layer
+    ]
+    assert backwards == []
 
 
 def test_listing_sessions_imports_no_heavy_library(fresh):
