@@ -11,6 +11,7 @@ from nox_stages.run.record import RED, Run, TestResult
 from nox_stages_agent.job import BAD
 
 _MOST_LISTED = 30
+_MOST_GAPS = 10
 MOST_ANNOTATIONS = 10  # GitHub shows no more for a step
 
 
@@ -37,8 +38,11 @@ def end(run: Run, folder: Path, *, own_tests: bool = True) -> None:
         may_fail_in_another_shard = run.inputs.shard and listed.state == "passing"
         if not may_fail_in_another_shard and (remark := remark_on(listed)):
             console.warn(remark)
-    for gap in run.coverage.gaps[:_MOST_LISTED] if run.coverage else ():
+    gaps = run.coverage.gaps if run.coverage else ()
+    for gap in gaps[:_MOST_GAPS]:
         console.warn(f"coverage: {gap}")
+    if len(gaps) > _MOST_GAPS:
+        console.warn(f"coverage: and {len(gaps) - _MOST_GAPS} more gaps, which the record lists")
     if run.status != "skipped":
         console.say(
             f"{run.id}: {record.tally(run.tests)} ({files.shown(folder)})",

@@ -6,6 +6,8 @@ from nox_stages_agent.supervisor.pytests import Pytests, Runner
 from nox_stages_agent.supervisor.referee import Trial
 from nox_stages_agent.wire import Message
 
+_PYTESTS_OWN_ERRORS = (1, 3, 4)  # exit codes after which it has said what is wrong
+
 
 class Independent(Pytests):
     def __init__(self, *args: Any) -> None:
@@ -63,7 +65,7 @@ class Independent(Pytests):
     def rank_died(self, rank: int, runner: Runner | None) -> None:
         if runner is None:
             self.problem(f"pytest {self.ended[rank]} before its session began; its output says why")
-        elif runner.collected is None and len(self.runners) == 1 and self.statuses[rank] in (1, 4):
+        elif runner.collected is None and len(self.runners) == 1 and self.statuses[rank] in _PYTESTS_OWN_ERRORS:
             runner.excused = True
             self.problem(f"pytest {self.ended[rank]} before collecting tests; its output says why")
         else:
