@@ -174,6 +174,11 @@ def test_the_stages_timeout_leaves_the_rest_not_run(make, workers):
         ({"tests/test_it.py": PASSING}, ["--collect-only"], "1 not-run"),
         ({"tests/test_it.py": PASSING}, ["--help"], "--maxfail=num"),
         ({"tests/test_it.py": PASSING}, ["--no-such-option"], "unrecognized arguments"),
+        (
+            {"tests/test_it.py": PASSING, "conftest.py": "def pytest_configure(): 1 / 0"},
+            [],
+            "exited with code 3 before collecting tests",
+        ),
         ({"tests/test_it.py": PASSING, "tests/test_broken.py": "import nowhere"}, [], "1 failed, 1 not-run"),
         (
             {"tests/test_it.py": PASSING, "tests/test_zz.py": "import os; os._exit(0)"},
