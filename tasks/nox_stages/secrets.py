@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from typing import AnyStr
 
-HIDDEN = "***"
+from nox_stages_agent.job import HIDDEN
+
 _SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY|AUTH|JWT)(_|$)|_KEY$", re.I
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s@'\"]{1,4096}(?=@)")
 _SHORTEST = 6  # hiding every "1" or "true" would make logs unreadable, and protect nothing
+_LONGEST_END = 120  # that pytest shows of a value
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -27,6 +30,15 @@ def in_words(words: Iterable[str]) -> list[str]:
     return found
 
 
+def _without(text: AnyStr, secret: AnyStr, hidden: AnyStr, dots: AnyStr) -> AnyStr:
+    """pytest shortens a long value by putting dots in place of its middle."""
+    text = text.replace(secret, hidden)
+    if secret[:_SHORTEST] in text or secret[-_SHORTEST:] in text:
+        for size in range(min(len(secret), _LONGEST_END), _SHORTEST - 1, -1) if dots in text else ():
+            text = text.replace(secret[:size] + dots, hidden + dots).replace(dots + secret[-size:], dots + hidden)
+    return text
+
+
 class Redactor:
     def __init__(self, values: Iterable[str] = ()) -> None:
         values = list(values)
@@ -40,12 +52,12 @@ class Redactor:
 
     def text(self, text: str) -> str:
         for piece in self._pieces:
-            text = text.replace(piece, HIDDEN)
+            text = _without(text, piece, HIDDEN, "...")
         return _URL_LOGIN.sub(HIDDEN, text) if "@" in text else text
 
     def data(self, data: bytes) -> bytes:
         for piece in self._encoded:
-            data = data.replace(piece, HIDDEN.encode())
+            data = _without(data, piece, HIDDEN.encode(), b"...")
         return data
 
     def test_id(self, test: str) -> str:

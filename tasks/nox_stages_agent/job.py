@@ -14,6 +14,7 @@ SELECTION_FILE = "selection.json"
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "BACKEND")
 # Stands in a launcher's words, and in MASTER_PORT, for a port that is free when the launch begins.
 FREE_PORT = "<free port>"
+HIDDEN = "***"  # stands for a secret in all that is stored, test ids included
 
 # A test's outcome is the first of these that any of its ranks had.
 WORST_FIRST = ("crashed", "timeout", "failed", "flaky", "xfailed", "xpassed", "passed", "skipped")

@@ -5,7 +5,7 @@ import re
 from nox_stages_agent.job import Known
 
 
-def _matches_glob(pattern: str, text: str) -> bool:
+def matches_glob(pattern: str, text: str) -> bool:
     """Only `*` is special. Searching piece by piece stays linear, where a regex might not."""
     first, *middle, last = pattern.split("*")
     if not text.startswith(first):
@@ -19,7 +19,7 @@ def _matches_glob(pattern: str, text: str) -> bool:
     return len(text) - len(last) >= position and text.endswith(last)
 
 
-def _holders(test: str) -> list[str]:
+def holders_of(test: str) -> list[str]:
     """The id, and what holds it: its function without parameters, its class, file and folders."""
     plain = test.partition("[")[0]
     return [test, plain, *(plain[: cut.start()] for cut in re.finditer("::|/", plain))]
@@ -71,10 +71,10 @@ class Matcher:
         """The positions of the entries that name this test."""
         plain = test.partition("[")[0]
         parameters = test[len(plain) :]
-        holders = _holders(test)
+        holders = holders_of(test)
         found = {number for holder in holders for number in self._by_id.get(holder, ())}
         found.update(self._by_parameter.get(parameters, ()))
-        found.update(n for n, pattern in self._patterns if any(_matches_glob(pattern, one) for one in holders))
+        found.update(n for n, pattern in self._patterns if any(matches_glob(pattern, one) for one in holders))
         holder, function = plain.rsplit("::", 1) if "::" in plain else (plain, "")
         for name in {function, function + parameters}:
             found.update(n for n, owner in self._by_function.get(name, ()) if _same_place(owner, _dotted(holder)))
@@ -83,17 +83,25 @@ class Matcher:
     def skipping(self, test: str) -> int | None:
         return next((number for number in self.covering(test) if self._entries[number].skip), None)
 
-    def excusing(self, test: str, failure: str) -> int | None:
-        """The position of the first entry that accounts for this failure."""
-        for number in self.covering(test):
-            match = self._entries[number].match
-            if match is None or match in failure or _searches(match, failure):
-                return number
-        return None
+    def excusing(self, test: str, errors: list[str]) -> int | None:
+        """The position of the entry that accounts for a test's first error, if entries account for all of them."""
+        numbers = self.covering(test)
+        found = [next((n for n in numbers if _foresees(self._entries[n].match, error)), None) for error in errors]
+        return None if None in found else found[0]
 
 
-def _searches(pattern: str, text: str) -> bool:
+def error_in(message: str, text: str) -> str:
+    """What `match` is held against. Not the source lines that pytest quotes: any of them may have failed."""
+    lines = text.splitlines()
+    marked = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return "\n".join([message, *(marked or lines)])
+
+
+def _foresees(match: str | None, error: str) -> bool:
+    if match is None or match in error:
+        return True
     try:
-        return re.search(pattern, text) is not None
-    except re.error:  # plain text that is no regular expression
+        # As a regular expression, text such as "[rank0]" finds one letter in nearly any error.
+        return any(len(found[0]) > 1 for found in re.finditer(match, error))
+    except (re.error, OverflowError, RecursionError):  # plain text that is no regular expression
         return False

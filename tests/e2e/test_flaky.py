@@ -148,6 +148,63 @@ def test_what_stays_red(make):
 
 
 @each_kind
+@pytest.mark.parametrize(("ending", "outcome"), [("raise OSError", "failed"), ("os._exit(0)", "crashed")])
+def test_a_retry_does_not_hide_the_teardown_of_another_tests_fixture(make, kind, ending, outcome):
+    tests = f"""
+        import os, calc, pytest
+        @pytest.fixture(scope="module")
+        def server():
+            yield
+            {ending}
+        def test_uses_it(server):
+            assert calc.one()
+        def test_last():
+            pass
+    """
+    project = make({"tests/test_it.py": tests}, unit(kind.replace("workers = 2", "workers = 1"), "retries = 1"))
+    project.nox("-s", "unit", ok=False)
+    assert project.outcomes("unit") == {"test_uses_it": "passed", "test_last": outcome}
+    assert "its teardown also ended server" in project.run("unit")["tests"][1]["attempts"][0]["text"]
+
+
+def test_a_listed_error_hides_no_other_error_of_its_test(make):
+    tests = """
+        import os, calc, pytest
+        @pytest.fixture
+        def ending(request):
+            yield
+            eval(request.param)
+        @pytest.mark.parametrize("ending", ["0", "1 / 0", "os._exit(9)"], indirect=True)
+        def test_ends(ending):
+            assert not calc.one(), "not close"
+    """
+    listed = '[[failure]]\ntest = "tests"\nreason = "r"\nmatch = "not close"'
+    project = make({"tests/test_it.py": tests, "known.toml": listed}, unit('known-failures = "known.toml"'))
+    project.nox("-s", "unit", ok=False)
+    assert list(project.outcomes("unit").values()) == ["known-failure", "failed", "crashed"]
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        (
+            {
+                "tests/test_it.py": PASSING,
+                "tests/test_bad.py": "def test_bad(): assert 0",
+                "conftest.py": "def pytest_sessionfinish(session): session.exitstatus = 1",
+            },
+            "pytest exited with code 1",
+        ),
+        ({"tests/test_bad.py": "import calc, absent"}, "no test was executed"),
+    ],
+    ids=["a plugin fails the session", "no other file"],
+)
+def test_a_listed_failure_does_not_make_a_stage_green(make, files, said):
+    project = make({**files, "known.txt": "tests/test_bad.py"}, unit('known-failures = "known.txt"'))
+    assert said in project.nox("-s", "unit", ok=False)
+
+
+@each_kind
 def test_a_listed_file_that_cannot_be_imported_costs_only_itself(make, kind):
     files = {"tests/test_it.py": PASSING, "tests/test_bad.py": "import absent", "known.txt": "unit,,tests.test_bad"}
     project = make(files, unit(kind, 'known-failures = "known.txt"'))

@@ -67,3 +67,25 @@ def test_it_uses_the_recorded_python_and_misses_a_test_that_has_gone(make, tmp_p
     path = f"{project.env['PATH']}:{Path(python).parent}"
     output = project.nox("-s", "replay", "--", str(tmp_path), ok=False, PATH=path)
     assert "unit_py3.13: 1 not-run, 1 passed" in output and "\x1b[2J" not in output
+
+
+def test_it_drops_no_failure_of_collection_and_finds_a_test_whose_id_was_hidden(make):
+    files = {
+        "tests/test_it.py": "import os, calc, pytest\n@pytest.mark.parametrize('key', [os.environ['KEY']])\n"
+        "def test_key(key): assert calc.one()",
+        "tests/test_gone.py": "import absent",
+        "tests/sub/conftest.py": "import absent",
+        "tests/sub/test_inner.py": "def test_inner(): assert 0",
+    }
+    settings = '[tool.nox-stages]\npass-env = ["KEY"]\npytest-args = ["--continue-on-collection-errors"]'
+    project = make(files, settings)
+    project.nox("-s", "unit", ok=False, KEY="a-long-secret")
+    for name in ("test_gone.py", "sub/conftest.py"):
+        (project.root / "tests" / name).unlink()
+    project.nox("-s", "replay", "--", project.run("unit")["id"], ok=False, KEY="another-secret")
+    [again] = project.root.glob("stage-results/replays/*/run.json")
+    assert {test["id"]: test["outcome"] for test in json.loads(again.read_text())["tests"]} == {
+        "tests/test_it.py::test_key[***]": "passed",
+        "tests/sub/test_inner.py::test_inner": "failed",
+        "tests/test_gone.py": "not-run",
+    }

@@ -144,6 +144,12 @@ def test_a_skipped_run_passes_and_is_listed(verdict, here):
     assert "e2e_py3: no GPU" in summary(here)
 
 
+def test_a_path_of_one_runner_is_demanded_only_by_its_stage(verdict, here):
+    assert verdict(UNIT, E2E, settings='stages.e2e.install.find-links = ["/no/such/wheels"]') == "passes"
+    assert "lacks /no/such/wheels (`install.find-links`), which does not exist" in here.nox("-s", "e2e", ok=False)
+    assert not (here.root / ".nox/stages/envs").exists()
+
+
 def test_only_a_jobs_last_attempt_counts(verdict, here):
     artifacts = here.root / "stage-results/artifacts"
     failed = record("e2e", status="failed", id="e2e_py3.9")  # on a runner with another Python

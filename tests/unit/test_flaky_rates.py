@@ -50,8 +50,16 @@ def counted(*results):
     counts = Counts()
     for seed, (outcome, message) in enumerate(results):
         test = record.TestResult(id="t", outcome=outcome, duration=0, message=message)
-        counts.add(SimpleNamespace(tests=[test], problems=(), inputs=record.Inputs(seed=seed)))
+        counts.add(SimpleNamespace(stage="unit", tests=[test], problems=(), inputs=record.Inputs(seed=seed)))
     return counts
+
+
+def test_a_file_that_sometimes_cannot_be_imported_is_counted_against_every_run():
+    broken = record.TestResult(id="a.py", outcome="failed", duration=0, uncollected=True)
+    counts = Counts()
+    for test in (broken, *[record.TestResult(id="a.py::t", outcome="passed", duration=0)] * 3):
+        counts.add(SimpleNamespace(stage="unit", tests=[test], problems=(), inputs=record.Inputs()))
+    assert next(counts.lines()).startswith("a.py: failed 1 of 4 ")
 
 
 def test_failures_that_differ_only_in_amount_or_rank_are_one_group():

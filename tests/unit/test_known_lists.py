@@ -59,6 +59,8 @@ def test_toml(read):
         (r".\a\test_a.py::test_x[a\n]", r"a/test_a.py::test_x[a\n]", "listed", False, ()),
         ("my tests/test_a.py::test_x[a b #1]  # why", "my tests/test_a.py::test_x[a b #1]", "listed", False, ()),
         ("a.py::t[n:1,2] SKIP (bug #7 (old))", "a.py::t[n:1,2]", "bug #7 (old)", True, ()),
+        ('"a.py::t[x,""y""]",,', 'a.py::t[x,"y"]', "listed", False, ()),
+        ("a.py::t;;", "a.py::t", "listed", False, ()),
         ("a.py::t[x] SKIP # (a link)", "a.py::t[x]", "listed", True, ()),
         ("a.py::t[x SKIP (y)]", "a.py::t[x SKIP (y)]", "listed", False, ()),
         ("a.py::t SKIP (SKIP, as it is slow)", "a.py::t", "SKIP, as it is slow", True, ()),

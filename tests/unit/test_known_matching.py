@@ -49,9 +49,27 @@ def test_what_an_entry_covers(style, entry, test, covers):
     assert Matcher([Known(entry, style, None, False, "")]).covering(test) == ([0] if covers else [])
 
 
-@pytest.mark.parametrize(("match", "number"), [("f(x", 0), (r"off by \d", 0), ("memory", None), ("[", None)])
+@pytest.mark.parametrize(
+    ("match", "number"),
+    [
+        ("f(x", 0),
+        (r"off by \d", 0),
+        ("[Oo]ff", 0),
+        ("memory", None),
+        ("[", None),
+        ("[rank 3]", None),
+        ("memory|", None),
+        ("x{99999999999}", None),
+    ],
+)
 def test_match_is_text_or_a_regular_expression(match, number):
-    assert Matcher([Known(TEST, "id", match, False, "")]).excusing(TEST, "f(x) is off by 3") == number
+    assert Matcher([Known(TEST, "id", match, False, "")]).excusing(TEST, ["f(x) is off by 3"]) == number
+
+
+def test_every_error_of_a_test_must_be_foreseen():
+    matcher = Matcher([Known(TEST, "id", match, False, "") for match in ("leak", "off by")])
+    assert matcher.excusing(TEST, ["off by 3", "a leak"]) == 1
+    assert matcher.excusing(TEST, ["off by 3", "KeyError"]) is None
 
 
 @pytest.mark.parametrize(
@@ -113,7 +131,7 @@ def test_a_scope_that_names_no_stage_is_an_error(known):
 
 
 def test_what_runs_show_of_the_entries(known):
-    outcomes = {"tests/test_a.py::ok": "passed", "tests/test_a.py::bad": "known-failure", "tests/gpu.py": "skipped"}
+    outcomes = {"tests/test_a.py::ok": "passed", "tests/test_a.py::bad": "known-failure"}
     results = tuple(record.TestResult(id=test, outcome=outcome, duration=0) for test, outcome in outcomes.items())
     expected = {
         "tests/test_a.py::ok": "passing",
@@ -125,6 +143,6 @@ def test_what_runs_show_of_the_entries(known):
     }
     failures = known(*((test, "") for test in expected))
     collected = ["tests/test_a.py::ok", "tests/test_a.py::bad", "tests/test_a.py::in_another_shard"]
-    assert {one.test: one.state for one in failures.review(results, collected)} == expected
+    assert {one.test: one.state for one in failures.review(results, collected, {"tests/gpu.py"})} == expected
     # A narrowed run speaks only of the entries that it ran whole.
-    assert [one.state for one in failures.review(results[:1], None)] == ["passing", *["untried"] * 5]
+    assert [one.state for one in failures.review(results[:1], None, set())] == ["passing", *["untried"] * 5]

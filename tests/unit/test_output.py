@@ -13,6 +13,13 @@ def test_a_secret_or_colour_that_arrives_in_two_pieces_is_not_logged(tmp_path):
     assert (tmp_path / "output.log").read_text() == "key *** red\nno end of line"
 
 
+def test_a_secret_that_pytest_has_shortened_is_hidden():
+    redactor = secrets.Redactor(["hf_QWERTYuiopASDFGHjklZXCVBNM12345678"])
+    shortened = "assert 'hf_QWERTYuio...CVBNM12345678' == 'Bearer ...12345678' != 'hf_...'"
+    expected = "assert '***...***' == 'Bearer ...***' != 'hf_...'"
+    assert (redactor.text(shortened), redactor.data(shortened.encode())) == (expected, expected.encode())
+
+
 def test_credentials_on_a_command_line_are_found():
     words = ["--api-token", "first", "--env=HF_TOKEN=second", "--tokenizer", "bert", "-k", "token"]
     assert secrets.in_words(words) == ["first", "second"]

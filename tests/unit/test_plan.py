@@ -3,6 +3,7 @@
 from textwrap import dedent
 
 import pytest
+from msgspec.structs import replace
 
 from nox_stages import options
 from nox_stages.errors import StageError
@@ -40,6 +41,15 @@ def test_lists_make_one_session_for_each_combination(project):
         "distributed(python='3.11', world_size=4)",
         "distributed(python='3.12', world_size=2)",
     ]
+
+
+def test_shards_order_their_sets_alike_whatever_their_seeds(project):
+    def hash_seeds(*words):
+        request = plan(made, "unit", *words).request
+        return {make_plan(made, replace(request, seed=seed)).variables["PYTHONHASHSEED"].value for seed in (2, 3)}
+
+    made = project()
+    assert (len(hash_seeds()), len(hash_seeds("--stage-shard=1/2") | hash_seeds("--stage-shard=2/2"))) == (2, 1)
 
 
 def test_no_two_jobs_share_a_run_id_even_where_case_is_ignored():

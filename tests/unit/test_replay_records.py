@@ -55,6 +55,18 @@ def test_a_zip_is_read_and_nothing_is_unpacked(tmp_path, name):
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "inner", path]
 
 
+@pytest.mark.parametrize(
+    ("words", "taken"),
+    [
+        (("./tests/test_it.py", "-p", "noxfile.py"), ["./tests/test_it.py"]),
+        (("noxfile.py", "/etc"), []),
+        (("-k", "one"), []),
+    ],
+)
+def test_only_words_that_are_paths_to_the_recorded_tests_are_taken(replan, words, taken):
+    assert replan(record(narrowed=True, inputs={"words": words}))[0].words == taken
+
+
 def test_a_run_is_found_from_above_and_by_its_record(tmp_path):
     store.write(folder := tmp_path / "runs/unit", RUN)
     assert [recorded.read(path) for path in (tmp_path, folder, folder / "run.json")] == [RUN] * 3

@@ -82,11 +82,15 @@ def test_files_saved_on_windows_read_the_same(read, encoding):
         ("devices = 1\nenv.CUDA_VISIBLE_DEVICES = '0'", "`devices` sets CUDA_VISIBLE_DEVICES"),
         ("deps = ['oldst']", 'Did you mean "oldest"?'),
         ("stages.e2e = { command = ['x'], marker = 'm' }", "marker: is for pytest"),
-        ("stages.distributed = { launcher = 'local', workers = 2 }", "xdist cannot share them out"),
+        ("stages.distributed = { launcher = 'local', workers = 2 }", "xdist cannot split them"),
         ("stages.distributed = { launcher = 'local', nodes = 2 }", "span machines"),
         ("stages.distributed = { launcher = 'srun', nodes = 3, world-size = 2 }", "at least `nodes`"),
         ("container = { image = 'a', name = 'b' }", "exactly one of"),
         ("stages.e2e.source = { git = 'x', rev = 'main' }", "a full commit id"),
+        ("ci.runners = [['a', 'b'], 'a+b']", "ci.runners: lists a value twice"),
+        ("ci.schedules.weekly = '0 3 * * 7'", "its weekday must be from 0 to 6, not '7'"),
+        ("ci.schedules.weekly = '0 3 * *'", "needs five cron fields"),
+        ("ci.schedules.often = '*/2 * * * *'", "at most every 5 minutes"),
         ("env = {", "pyproject.toml is not valid TOML"),
         ("ci.before = [" + "{a=" * 30 + "1" + "}" * 30 + "]", "nested more than 20 levels"),
         ("x = " + "[" * 5000, "nested too deeply"),
@@ -100,6 +104,11 @@ def test_mistakes_are_named(read, text, said):
     with pytest.raises(StageError) as refusal:
         read(text)
     assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize("line", ["*/15 0-6,22 1 JAN-mar mon-fri", "5/20 3 * * 0"])
+def test_cron_lines_that_github_takes(read, line):
+    assert read(f"ci.schedules.mine = '{line}'").defaults.ci.schedules == {"mine": line}
 
 
 TABLES = (model.Suite, model.Install, model.DepSet, model.Container, model.Ci, model.Needs, model.Source, model.Report)

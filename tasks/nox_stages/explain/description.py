@@ -14,8 +14,8 @@ from nox_stages.plan import variables
 from nox_stages.plan.matrix import session_name
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
-from nox_stages.secrets import HIDDEN
 from nox_stages_agent import system
+from nox_stages_agent.job import HIDDEN
 
 
 def _environment_folder(project: Project, plan: Plan) -> Path:

@@ -20,15 +20,18 @@ class Counts:
         self.failures: dict[str, dict[str, list[int]]] = {}  # by test and message, the seeds
         self._expected: Counter[str] = Counter()  # failures under an xfail mark
         self._examples: dict[tuple[str, str], str] = {}
-        self._runs = 0
+        self._runs: Counter[str] = Counter()  # by stage
+        self._stage_of_file: dict[str, str] = {}  # for those that could not always be collected
 
     def add(self, run: Run) -> None:
+        self._runs[run.stage] += 1
         for test in run.tests:
             self.tries[test.id] += test.outcome not in ("skipped", "not-run")
             self._expected[test.id] += test.outcome == "xfailed"
             if test.outcome in (*BAD, "flaky"):
                 self._fail(test.id, f"{test.outcome}: {test.message}", run)
-        self._runs += 1
+                if test.uncollected:
+                    self._stage_of_file[test.id] = run.stage
         if run.problems:
             self._fail(_THE_STAGE, run.problems[0].message, run)
 
@@ -39,9 +42,11 @@ class Counts:
 
     def lines(self) -> Iterator[str]:
         for test, tries in self.tries.items():
-            yield from self._lines_of(test, tries)
+            # A file is imported in every run, and is in the records only of those in which that failed.
+            stage = self._stage_of_file.get(test)
+            yield from self._lines_of(test, self._runs[stage] if stage else tries)
         if _THE_STAGE in self.failures:
-            yield from self._lines_of(_THE_STAGE, self._runs)
+            yield from self._lines_of(_THE_STAGE, self._runs.total())
 
     def _lines_of(self, test: str, tries: int) -> Iterator[str]:
         groups, expected = self.failures.get(test, {}), self._expected[test]

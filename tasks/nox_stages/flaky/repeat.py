@@ -18,11 +18,12 @@ from nox_stages.plan import selection
 from nox_stages.plan.matrix import cells
 from nox_stages.plan.plan import make_plan
 from nox_stages.project.project import Project
-from nox_stages.run import record, station, store
+from nox_stages.run import station, store
 from nox_stages.run.attendance import Attendance
 from nox_stages.run.planning import plan_here, refuse_other_platforms
 from nox_stages.run.stage import blank_record
 from nox_stages.settings.rules import missing
+from nox_stages_agent.job import BAD
 
 _USUAL_TRIES = 30
 # pytest's options whose value could pass for a test or a stage.
@@ -89,7 +90,7 @@ def _repeat_in(call: Call, name: str, words: list[str], tries: int, counts: Coun
                 _show_logs(folder)
                 raise StageError(f"there is nothing to repeat: {run.reason}")
             counts.add(run)
-            if run.status == "passed" or not (record.executed(run.tests) or run.problems):
+            if not (run.problems or any(test.outcome in BAD for test in run.tests)):
                 files.remove(folder)
             else:
                 failed += 1

@@ -109,8 +109,13 @@ class KnownFailures:
     def labels(self) -> list[str]:
         return [f"{_as_known(found).reason} ({found.where})" for found in self._in_force]
 
-    def review(self, tests: tuple[TestResult, ...], collected: list[str] | None) -> tuple[Listed, ...]:
-        """`collected` is every test of the stage, or None after a run that did not look at them all."""
+    def review(
+        self, tests: tuple[TestResult, ...], collected: list[str] | None, unread: set[str]
+    ) -> tuple[Listed, ...]:
+        """`collected` is every test of the stage, or None after a run that did not look at them all.
+
+        `unread` are the files that were skipped whole or could not be imported, so that their tests are unknown.
+        """
         if not self._in_scope:
             return ()
         matcher = Matcher(list(map(_as_known, self._in_scope)))
@@ -119,8 +124,6 @@ class KnownFailures:
         for test in tests:
             for number in matcher.covering(test.id):
                 results.setdefault(number, []).append(test)
-        # Files that were skipped whole or could not be imported, so that their tests are unknown.
-        unread = {test.id for test in tests} - set(collected or ())
         reviews = []
         for number, found in enumerate(self._in_scope):
             state = _shown_by(results.get(number, []), found, is_narrowed=collected is None)

@@ -26,7 +26,7 @@ def read(text: str, name: str) -> list[Found]:
         where, line = f"{name}:{number}", raw.strip(_BLANKS)
         if len(line) > _LONGEST_LINE:
             raise StageError(f"{where}: the line is longer than the limit of {_LONGEST_LINE} characters")
-        line = _without_comment(line)
+        line = _without_comment(_as_one_cell(line))
         if _says_nothing(line):
             continue
         entry = _from_columns(line, where) or _from_waiver(line, where)
@@ -36,6 +36,13 @@ def read(text: str, name: str) -> list[Found]:
             )
         found.append(entry)
     return found
+
+
+def _as_one_cell(line: str) -> str:
+    """A spreadsheet quotes a cell that holds a comma, and pads a short row with separators."""
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"[,;\s]*', line):
+        return quoted[1].replace('""', '"').strip(_BLANKS)
+    return line.rstrip(",;" + _BLANKS)
 
 
 def _without_comment(line: str) -> str:

@@ -41,6 +41,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     no_venv: bool = False
     devices: Devices | None = None
     only: tuple[str, ...] | None = None
+    of_a_shard: bool = False  # whether `only` was one
     pins: tuple[str, ...] | None = None
     apart: bool = False  # in an environment of its own
 
@@ -147,11 +148,13 @@ def _install(project: Project, request: Request, stage: Stage) -> InstallPlan:
 
 def _default_variables(project: Project, request: Request, stage: Stage, *, in_container: bool) -> dict[str, str]:
     caches = project.workshop / "caches" / request.cell.stage
+    # Shards may have different seeds, and must still agree on which parameter of a set is `case0`.
+    hash_seed = 0 if request.options.shard or request.of_a_shard else request.seed
     defaults = {
         "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
         "TRITON_CACHE_DIR": str(caches / "triton"),
         # Sets are then ordered alike on every rank, in every launch, and when the run is repeated.
-        "PYTHONHASHSEED": str(request.seed % (2**32 - 1) + 1),
+        "PYTHONHASHSEED": str(hash_seed % (2**32 - 1) + 1),
     }
     interface = "lo" if in_container else system.LOOPBACK_INTERFACE
     if stage.in_lockstep and interface and not launchers.of(stage).spans_machines(stage):

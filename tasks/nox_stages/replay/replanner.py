@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nox_stages import gpus, phrases
 from nox_stages.call import Call
 from nox_stages.errors import Skipped, StageError
+from nox_stages.known.entries import as_pytest_writes
 from nox_stages.options import Options
 from nox_stages.places.engine import find_engine
 from nox_stages.plan.matrix import Cell, cells
@@ -21,6 +22,7 @@ from nox_stages.run.planning import plan_here
 from nox_stages.run.record import RED, Run
 from nox_stages.settings.model import Container
 from nox_stages_agent import system
+from nox_stages_agent.known import holders_of
 
 _MOST_RANKS = 256  # that a record may ask for, beyond those of the settings
 _OVERRIDES = ("WORLD_SIZE", "BACKEND", "RANK")
@@ -104,6 +106,16 @@ class Replanner:
                 raise Skipped("no test of that run failed or was left out")
         return tuple(test.id for test in tests) if tests and not self._stage.command else None
 
+    def _paths(self) -> tuple[str, ...]:
+        """The paths that narrowed the run. They name its own tests, and so can load nothing else."""
+        holders = [holders_of(test.id) for test in self._run.tests]
+        known = {holder for of_a_test in holders for holder in of_a_test}
+        paths = {word: as_pytest_writes(word) for word in self._then.words if not word.startswith(("-", "@"))}
+        ours = {word: path for word, path in paths.items() if path in known and os.path.exists(path.partition("::")[0])}
+        wanted = set(ours.values())
+        holds_all = all(wanted.intersection(of_a_test) for of_a_test in holders)
+        return tuple(ours) if holds_all and not (self._stage.command or self._stage.source) else ()
+
     def _shard(self) -> tuple[int, int] | None:
         shard = self._then.shard
         return shard if shard and 1 <= shard[0] <= shard[1] <= 10_000 and not self._stage.command else None
@@ -138,6 +150,7 @@ class Replanner:
 
     def plan(self, words: tuple[str, ...]) -> tuple[Project, Plan]:
         call, then, settings = self._call, self._then, self._call.project.settings
+        words = (*(path for path in self._paths() if path not in words), *words)
         self._note_circumstances(words)
         tests = self._tests()
         # Recorded tests stand in the order in which they were planned, so they are not shuffled or sharded again.
@@ -156,7 +169,7 @@ class Replanner:
         # With GPUs, the backend is that of this machine's.
         if then.backend and re.fullmatch(r"[a-z]{1,20}", then.backend) and not then.devices:
             shell["BACKEND"] = then.backend
-        request = replace(request, shell=shell, only=tests, pins=self._pins(), apart=True)
+        request = replace(request, shell=shell, only=tests, of_a_shard=bool(then.shard), pins=self._pins(), apart=True)
         restored, unmatched = variables.restore(then, make_plan(project, request))
         self.unmatched += unmatched
         options = replace(options, env=(*restored.items(), *options.env))

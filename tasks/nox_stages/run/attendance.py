@@ -159,7 +159,7 @@ class Attendance:
             finished=True,
             coverage=measured,
             problems=tuple(problems),
-            listed=self._known.review(run.tests, None if run.narrowed else recorder.collected),
+            listed=self._known.review(run.tests, None if run.narrowed else recorder.collected, recorder.uncollected),
         )
 
     def _ran_alone(self, recorder: Recorder) -> bool:

@@ -1,20 +1,24 @@
 """What a stage asks of the machine, checked before anything is installed."""
 
 import json
+import os
 import shutil
-from pathlib import Path
 
 from nox_stages import machine
 from nox_stages.errors import StageError
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan.plan import Plan
+from nox_stages.project.project import Project
+from nox_stages.settings.rules import paths_of_the_machine
 
 _WHICH = "import json, shutil, sys; print(json.dumps([name for name in sys.argv[1:] if not shutil.which(name)]))"
 
 
-def missing_resources(plan: Plan, root: Path) -> list[str]:
-    needs, missing = plan.stage.needs, []
+def missing_resources(project: Project, plan: Plan) -> list[str]:
+    needs, root = plan.stage.needs, project.root
+    paths = paths_of_the_machine(project.settings, plan.name, plan.request.cell.deps)
+    missing = [f"{path} (`{key}`), which does not exist" for key, path in paths if not os.path.exists(path)]
     if needs.disk_gb and (free := shutil.disk_usage(root).free / machine.GIGABYTE) < needs.disk_gb:
         missing.append(f"{needs.disk_gb:g} GB of free disk (`needs.disk-gb`; there are {free:.1f})")
     memory = machine.available_memory() if needs.memory_gb else None

@@ -42,7 +42,7 @@ def obstacles(call: Call, cell: Cell) -> tuple[list[str], list[str]]:
     with _noting(missing):
         plan = plan_here(call, cell)
         refuse_other_platforms(plan)
-        missing += [f"it needs {what}" for what in needs.missing_resources(plan, call.project.root)]
+        missing += [f"it needs {what}" for what in needs.missing_resources(call.project, plan)]
         with _noting(missing):
             station.expected_devices(plan)
         with _noting(missing):

@@ -48,6 +48,7 @@ class TestResult(_Value, frozen=True, kw_only=True):
     duration: float
     message: str = ""
     attempts: tuple[Attempt, ...] = ()  # left out where the one attempt went well
+    uncollected: bool = False  # it is a file or folder that was skipped whole, or could not be imported
 
 
 class Problem(_Value, frozen=True):
@@ -129,7 +130,7 @@ class Run(_Value, frozen=True, kw_only=True):
 
 
 def executed(tests: tuple[TestResult, ...]) -> int:
-    return sum(test.outcome not in ("skipped", "not-run") for test in tests)
+    return sum(test.outcome not in ("skipped", "not-run") and not test.uncollected for test in tests)
 
 
 def tally(tests: tuple[TestResult, ...]) -> str:

@@ -14,6 +14,7 @@ from nox_stages.run.failures import Failures
 from nox_stages.run.output import Output
 from nox_stages.run.record import Attempt, Problem, TestResult
 from nox_stages_agent.job import BAD
+from nox_stages_agent.known import holders_of
 from nox_stages_agent.wire import Message
 
 _MESSAGE_LIMIT = 1000
@@ -37,6 +38,7 @@ class Recorder:
         self._collectors: dict[str, dict[int | None, Message]] = {}
         self._launcher_output = b""
         self.collected: list[str] | None = None
+        self.uncollected: set[str] = set()  # files and folders, whichever shard counts them
         self.planned: list[str] = []
         self.cut = ""
         self.narrowed = False
@@ -81,6 +83,7 @@ class Recorder:
 
     def on_collector(self, event: Message) -> None:
         """Each rank and worker reports the same file, so it waits until all have."""
+        self.uncollected.add(event["test"])
         self._collectors.setdefault(event["test"], {}).setdefault(event["part"]["rank"], event)
 
     def _settle_collectors(self) -> None:
@@ -189,6 +192,15 @@ class Recorder:
         """Whether several processes ran the same test at once, as under xdist's `--dist=each`."""
         return any(len({one.launch for one in attempts}) < len(attempts) for attempts in self._attempts.values())
 
+    def _recorded_files_that_have_gone(self) -> list[str]:
+        files = [one for one in self._plan.request.only or () if "::" not in one and one != "."]
+        present = {holder for test in self.planned for holder in holders_of(test)} if files else set()
+        return [one for one in files if one not in present]
+
+    def _result(self, test: str) -> TestResult:
+        result = verdict.settle(self._redactor.test_id(test), self._attempts.get(test, ()))
+        return replace(result, uncollected=True) if test in self.uncollected else result
+
     def results(self) -> tuple[TestResult, ...]:
-        tests = dict.fromkeys([*self.planned, *self._attempts])
-        return tuple(verdict.settle(self._redactor.test_id(test), self._attempts.get(test, ())) for test in tests)
+        tests = dict.fromkeys([*self.planned, *self._attempts, *self._recorded_files_that_have_gone()])
+        return tuple(map(self._result, tests))

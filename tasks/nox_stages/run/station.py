@@ -91,7 +91,7 @@ def check_launcher(station: Station) -> None:
 @contextmanager
 def installed(project: Project, plan: Plan, policy: Policy, places: ExitStack | None = None) -> Iterator[Station]:
     """A station without devices. Its place closes with `places`, if that is given."""
-    _refuse(needs.missing_resources(plan, project.root))
+    _refuse(needs.missing_resources(project, plan))
     with ExitStack() as stack:
         with console.group(f"environment for {plan.run_id}"):
             place = (places or stack).enter_context(open_place(project, plan))

@@ -42,9 +42,8 @@ def reasons_to_fail(
         if ran:
             reasons.append(f"only {phrases.count(ran, 'test')} ran, and `min-tests` is {min_tests}")
         elif tests:
-            reasons.append(
-                f"no test was executed: all {len(tests)} were skipped. If that is fine here, set `min-tests = 0`."
-            )
+            why = "were skipped" if all(test.outcome == "skipped" for test in tests) else "were skipped or not imported"
+            reasons.append(f"no test was executed: all {len(tests)} {why}. If that is fine here, set `min-tests = 0`.")
         else:
             reasons.append(
                 "no test was executed: pytest selected none. Check the stage's `tests` and `marker`, "

@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from nox_stages.errors import StageError, nearest
+from nox_stages.settings.cron import cron_fault
 from nox_stages.settings.load import TABLE
 from nox_stages.settings.model import WORKFLOW_KEYS, Container, Settings, Sources, Stage, listed
 from nox_stages_agent.job import RANK_VARIABLES
@@ -47,15 +48,14 @@ def check(settings: Settings, root: Path) -> None:
             _container(stage),
             _matrix(stage, settings),
             _ci(stage, own),
-            _paths(stage, root),
+            _absent(_named_paths(stage), root),
         ):
             for key, fault in faults:
                 where = f"{TABLE}.stages.{name}" if _is_written(own, key) else TABLE
                 raise StageError(f"{where}.{key}: {fault}")
     for name, dep_set in settings.dep_sets.items():
-        for key, path in _source_paths(dep_set):
-            if absence := missing(root, path):
-                raise StageError(f"{TABLE}.dep-sets.{name}.{key}: {absence}")
+        for key, fault in _absent(_source_paths(dep_set), root):
+            raise StageError(f"{TABLE}.dep-sets.{name}.{key}: {fault}")
     for source in settings.report.source:
         if "/" in source and "*" not in source and (absence := missing(root, source)):
             raise StageError(f"{TABLE}.report.source: {absence}")
@@ -104,7 +104,7 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
     if stage.world_size == "devices" and not stage.devices:
         yield "world-size", '"devices" follows the key `devices`, which is not set'
     if stage.in_lockstep and own.get("workers"):
-        yield "workers", f"every rank runs every test under {stage.launcher}, so xdist cannot share them. Remove it."
+        yield "workers", f"every rank runs every test under {stage.launcher}, so xdist cannot split them. Remove it."
     if "launcher-args" in own and stage.launcher_args and stage.launcher in (None, "none", "local"):
         yield "launcher-args", 'are for the launchers "torchrun", "mpirun" and "srun". Set `launcher`.'
     if stage.nodes > 1 and (stage.in_lockstep or "nodes" in own):
@@ -150,7 +150,7 @@ def _matrix(stage: Stage, settings: Settings) -> Iterator[Fault]:
         ("python", stage.python),
         ("deps", stage.deps),
         ("world-size", stage.world_size),
-        ("ci.runners", stage.ci.runners),
+        ("ci.runners", tuple("+".join(listed(runner)) for runner in stage.ci.runners)),
     ):
         if isinstance(values, tuple) and len(set(values)) < len(values):
             yield key, "lists a value twice"
@@ -166,8 +166,10 @@ def _ci(stage: Stage, own: dict[str, object]) -> Iterator[Fault]:
             meant = nearest(event, events)
             yield "ci.on", f'"{event}" is no event and no name in ci.schedules. Did you mean "{meant}"?'
     for name, cron in stage.ci.schedules.items():
-        if name in EVENTS or not re.fullmatch(r"([\w*/,-]+ ){4}[\w*/,-]+", cron):
-            yield f"ci.schedules.{name}", 'needs a name of its own and five cron fields, such as "0 3 * * 6"'
+        if name in EVENTS:
+            yield f"ci.schedules.{name}", "is the name of an event. Choose another."
+        elif fault := cron_fault(cron):
+            yield f"ci.schedules.{name}", fault
     ci, container = stage.ci, stage.container
     of_the_job = (
         [container.image or "", *container.options] if ci.in_container and isinstance(container, Container) else []
@@ -206,7 +208,7 @@ def _source_paths(sources: Sources) -> Iterator[tuple[str, str]]:
         yield from ((key, path) for path in paths if "://" not in path)
 
 
-def _paths(stage: Stage, root: Path) -> Iterator[Fault]:
+def _named_paths(stage: Stage) -> list[tuple[str, str]]:
     paths = [(f"install.{key}", path) for key, path in _source_paths(stage.install)]
     paths += [("install.requirements", path) for path in stage.install.requirements or () if "://" not in path]
     paths += [("known-failures", path) for path in listed(stage.known_failures)]
@@ -215,6 +217,15 @@ def _paths(stage: Stage, root: Path) -> Iterator[Fault]:
         paths += [("ignore", path.partition("::")[0]) for path in stage.ignore if "*" not in path]
     if isinstance(stage.container, Container) and stage.container.build:
         paths += [("container.build", stage.container.build), ("container.context", stage.container.context)]
-    for key, path in paths:
-        if fault := missing(root, path):
-            yield key, fault
+    return paths
+
+
+def _absent(paths: Iterable[tuple[str, str]], root: Path) -> Iterator[Fault]:
+    """An absolute path may exist only on the machines that run its stage, so it is checked there."""
+    return ((key, fault) for key, path in paths if not os.path.isabs(path) and (fault := missing(root, path)))
+
+
+def paths_of_the_machine(settings: Settings, stage: str, deps: str) -> list[tuple[str, str]]:
+    """The keys of a stage and a dependency set that name an absolute path, each with that path."""
+    of_the_set = [(f"dep-sets.{deps}.{key}", path) for key, path in _source_paths(settings.dep_sets[deps])]
+    return [(key, path) for key, path in (*_named_paths(settings.stages[stage]), *of_the_set) if os.path.isabs(path)]

@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from nox_stages_agent.job import WORST_FIRST
+from nox_stages_agent.known import error_in
 
 _SECTION_LIMIT = 200_000  # of captured output; the stage's log has all of it
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -42,6 +43,7 @@ def describe(report: pytest.TestReport | pytest.CollectReport) -> dict[str, Any]
         "outcome": "failed",
         "message": message,
         "text": text,
+        "in_teardown": report.when == "teardown",
         "captured": printable(captured),
         "file": printable(str(places[0].path if places else path)),
         "line": places[0].lineno if places else (line or 0) + 1,
@@ -85,6 +87,10 @@ class Tally:
             return {"outcome": "skipped", "message": "pytest did not call the test"}
         worst = min(self._parts, key=lambda part: WORST_FIRST.index(part["outcome"]))
         if worst["outcome"] == "failed":
-            texts = [part["text"] for part in self._parts if part["outcome"] == "failed"]
-            return {**worst, "text": "\n\n".join(texts)}
+            failed = [part for part in self._parts if part["outcome"] == "failed"]
+            return worst | {
+                "text": "\n\n".join(part["text"] for part in failed),
+                "errors": [error_in(part["message"], part["text"]) for part in failed],
+                "in_teardown": failed[-1]["in_teardown"],
+            }
         return {**self._rerun, "outcome": "flaky"} if self._rerun and worst["outcome"] == "passed" else worst

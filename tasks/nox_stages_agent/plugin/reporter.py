@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Generator
 from contextlib import suppress
+from functools import partial
+from inspect import isgeneratorfunction
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,9 @@ class Reporter:
         self._positions: dict[pytest.Item, int] = {}
         self._tally: Tally | None = None
         self._session: pytest.Session | None = None
+        self._pytests_own_status = 0
         self._announced: pytest.Item | None = None
-        self._in_test = False
+        self._running: pytest.Item | None = None
         self._stop_reason = ""
         self._worker = getattr(config, "workerinput", {}).get("workerid")
         welcome = self._connect()
@@ -142,7 +145,7 @@ class Reporter:
             yield
             return
         self._tally = tally = Tally()
-        self._in_test = True
+        self._running = item
         if item is not self._announced:
             self._wire.send("start", position=self._positions[item])
         result = yield
@@ -155,7 +158,7 @@ class Reporter:
         self._notice_lost_tracer(item)
         self._save_now_and_then()
         fields: dict[str, Any] = {"part": tally.result(), "duration": tally.duration, "exits": tally.exits}
-        self._in_test = False
+        self._running = None
         if not self._lockstep:
             self._wire.send("finish", **fields)
             return
@@ -181,6 +184,18 @@ class Reporter:
             self._tally.note_exit(call)
         yield
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> Wrapper:
+        """pytest blames the teardown of a wide fixture on whichever test comes last."""
+        result = yield
+        can_tear_down = isgeneratorfunction(fixturedef.func) or "request" in fixturedef.argnames
+        if fixturedef.scope != "function" and can_tear_down and not result.excinfo:
+            request.addfinalizer(partial(self._before_tearing_down, fixturedef.argname))
+
+    def _before_tearing_down(self, fixture: str) -> None:
+        if self._running and fixture not in getattr(self._running, "fixturenames", ()) and os.getpid() == self._pid:
+            self._wire.send("others_fixture", name=fixture)
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._tally and (part := self._tally.add(report)):
             self._wire.send("failing", part=part)
@@ -204,21 +219,22 @@ class Reporter:
         self._stop_reason = printable(str(excinfo.value)) or excinfo.typename
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
-        self._session = session
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Wrapper:
+        self._session, self._pytests_own_status = session, exitstatus
         self._wire.send("progress")
         yield
         # xdist kills a worker that is slow to exit, so it cannot wait until then.
         self._process.save()
         maxfail = bool(self._config.option.maxfail) and session.testsfailed >= self._config.option.maxfail
-        self._wire.send(
-            "closing", reason=self._stop_reason, maxfail=maxfail, status=int(session.exitstatus), in_test=self._in_test
-        )
+        in_test, status = self._running is not None, int(session.exitstatus)
+        self._wire.send("closing", reason=self._stop_reason, maxfail=maxfail, status=status, in_test=in_test)
 
     @pytest.hookimpl(trylast=True)
     def pytest_unconfigure(self) -> None:
         # Plugins that wrap `pytest_sessionfinish` may have changed the status since.
-        self._wire.send("exiting", status=self._session and int(self._session.exitstatus))
+        status = self._session.exitstatus if self._session else 0
+        # By identity, which tells a plugin's plain 1 from pytest's own TESTS_FAILED.
+        self._wire.send("exiting", status=int(status), overruled=status is not self._pytests_own_status)
 
 
 def _drop(connection: Any) -> None:

@@ -3,17 +3,30 @@
 from collections.abc import Callable
 from typing import Any
 
-from nox_stages_agent.job import BAD, WORST_FIRST, Job
-from nox_stages_agent.known import Matcher
+from nox_stages_agent.job import BAD, HIDDEN, WORST_FIRST, Job
+from nox_stages_agent.known import Matcher, error_in, holders_of, matches_glob
 
 Part = dict[str, Any]  # how a test went on one rank: rank, outcome, message, text, stacks
 
 
-def _what_went_wrong(part: Part) -> str:
-    """Not the source lines that pytest quotes: those would match whichever of them failed."""
-    lines = part.get("text", "").splitlines()
-    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
-    return "\n".join([part["message"], *(errors or lines)])
+def errors_of(part: Part) -> list[str]:
+    """A test can fail more than once: in subtests, and in its teardown."""
+    return part.get("errors") or [error_in(part["message"], part.get("text", ""))]
+
+
+def _found_again(recorded: list[str], collected: list[str]) -> list[str]:
+    """A file or folder that could not be collected stands for its tests. A test that has gone is not run."""
+    held_by: dict[str, list[str]] = {".": collected}
+    for test in collected:
+        for holder in dict.fromkeys(holders_of(test)):
+            held_by.setdefault(holder, []).append(test)
+    tests = []
+    for one in recorded:
+        found = held_by.get(one, [])
+        if not found and HIDDEN in one:
+            found = [test for test in collected if matches_glob(one, test)]
+        tests += found or ([one] if "::" in one else [])
+    return list(dict.fromkeys(tests))
 
 
 class Ledger:
@@ -27,6 +40,7 @@ class Ledger:
         self.recorded = 0
         self._launches: dict[str, set[int]] = {}
         self._failing: dict[str, int] = {}  # unexcused failures, and the launch of each
+        self._never_again: set[str] = set()
 
     def admit(self, collected: list[str]) -> None:
         """Plan the stage from its first collection."""
@@ -34,12 +48,7 @@ class Ledger:
         self.collected = tests = collected
         cut = ""
         if job.only is not None:
-            # A file that could not be collected then stands for its tests. A test that has gone is not run.
-            in_file: dict[str, list[str]] = {}
-            for test in collected:
-                in_file.setdefault(test.partition("::")[0], []).append(test)
-            wanted = (test for one in job.only for test in ([one] if "::" in one else in_file.get(one, ())))
-            tests = list(dict.fromkeys(wanted))
+            tests = _found_again(job.only, collected)
         if job.shard or job.seed is not None:
             from nox_stages_agent.supervisor import schedule
 
@@ -65,7 +74,9 @@ class Ledger:
                 collected = self.collected
         return {test: position for position, test in enumerate(collected)}
 
-    def record(self, test: str, launch: int, duration: float, parts: list[Part]) -> None:
+    def record(self, test: str, launch: int, duration: float, parts: list[Part], *, may_retry: bool = True) -> None:
+        if not may_retry:
+            self._never_again.add(test)
         outcomes = [part["outcome"] for part in parts if part["outcome"] in WORST_FIRST]
         outcome = min(outcomes, key=WORST_FIRST.index)
         # Only the first failure counts: what it did to other ranks says nothing of its cause.
@@ -74,7 +85,7 @@ class Ledger:
 
     def excusing(self, test: str, part: Part) -> int | None:
         """The position of the known failure that accounts for what went wrong in a test or a file."""
-        return self._known.excusing(test, _what_went_wrong(part))
+        return self._known.excusing(test, errors_of(part))
 
     def _enter(
         self, test: str, launch: int, outcome: str, duration: float, parts: list[Part], entry: int | None
@@ -96,4 +107,5 @@ class Ledger:
         return [test for test in self.planned if test not in self._launches] if self.failures_left > 0 else []
 
     def to_retry(self) -> list[str]:
-        return [test for test in self._failing if len(self._launches[test]) <= self._job.retries]
+        failing = (test for test in self._failing if test not in self._never_again)
+        return [test for test in failing if len(self._launches[test]) <= self._job.retries]

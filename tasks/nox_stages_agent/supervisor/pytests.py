@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from nox_stages_agent.job import BAD
+from nox_stages_agent.known import error_in
 from nox_stages_agent.supervisor.captures import Captures
-from nox_stages_agent.supervisor.ledger import Part
+from nox_stages_agent.supervisor.ledger import Part, errors_of
 from nox_stages_agent.supervisor.referee import EXIT_SECONDS, GRACE_SECONDS, Referee, Trial
 from nox_stages_agent.wire import Message, Wire
 
@@ -149,6 +151,10 @@ class Pytests(Referee):
         if trial := self.trial_of(message["runner"]):
             trial.parts.setdefault(rank, self.part(rank, **message["part"], at=self.now()))
 
+    def on_others_fixture(self, message: Message) -> None:
+        if trial := self.trial_of(message["runner"]):
+            trial.others_fixture = message["name"]
+
     def finish_part(self, trial: Trial, message: Message) -> None:
         rank = message["runner"].rank
         at = trial.parts.get(rank, {}).get("at", self.now())
@@ -170,7 +176,7 @@ class Pytests(Referee):
     def on_exiting(self, message: Message) -> None:
         message["runner"].exiting = True
         if message["runner"].closing:
-            message["runner"].closing["status"] = message["status"]
+            message["runner"].closing |= {"status": message["status"], "overruled": message["overruled"]}
         if message["runner"] is self.main_of(0) and not self.job.ranks:
             self.emit("summarised", launch=self.number)
 
@@ -199,13 +205,15 @@ class Pytests(Referee):
 
     def crash_part(self, rank: int, runner: Runner | None, how: str) -> Part:
         trial = self.trial_of(runner) if runner else None
-        failure = trial.parts.get(rank, {}).get("text", "") if trial else ""
+        earlier = trial.parts.get(rank, {}) if trial else {}
+        message, output = f"the process {how}", self.last_output(rank)
         captured = runner.captured() if runner else ""
         return self.part(
             rank,
             "crashed",
-            f"the process {how}",
-            text=f"{failure}\n{self.last_output(rank)}",
+            message,
+            text=f"{earlier.get('text', '')}\n{output}",
+            errors=[*(errors_of(earlier) if earlier.get("outcome") in BAD else ()), error_in(message, output)],
             captured=captured and f"--- Captured output ---\n{captured}",
             at=self.now(),
         )
@@ -249,9 +257,10 @@ class Pytests(Referee):
         if not runner.closing["maxfail"]:
             self.goes_on &= not runner.closing["reason"] and session not in (_INTERNAL_ERROR, _USAGE_ERROR)
         output = [self.part(runner.rank, "crashed", "its last output", text=self.last_output(runner.rank))]
+        tests_explain_it = self.failures_seen and not runner.closing.get("overruled")
         if status != session:
             self.problem(f"{who} {self.ended[runner.rank]} after its session", output)
         elif runner.closing["reason"] and not self.failures_seen:
             self.problem(f"{who} stopped early: {runner.closing['reason']}")
-        elif session in (_INTERNAL_ERROR, _USAGE_ERROR) or (session not in (0, _NO_TESTS) and not self.failures_seen):
+        elif session in (_INTERNAL_ERROR, _USAGE_ERROR) or (session not in (0, _NO_TESTS) and not tests_explain_it):
             self.problem(f"{who} {self.ended[runner.rank]}; its output says why", output if runner.rank else None)

@@ -6,7 +6,7 @@ from typing import Any
 from nox_stages_agent import system
 from nox_stages_agent.job import BAD, Job
 from nox_stages_agent.supervisor.crew import Solo, Stacks
-from nox_stages_agent.supervisor.ledger import Ledger, Part
+from nox_stages_agent.supervisor.ledger import Ledger, Part, errors_of
 from nox_stages_agent.wire import Message
 
 GRACE_SECONDS = 5  # for the other ranks, once one has failed
@@ -23,6 +23,14 @@ class Trial:
         self.limit = limit
         self.parts: dict[int, Part] = {}  # in the order of their news
         self.finished: set[int] = set()
+        self.others_fixture = ""  # one that its teardown ends, and that only other tests use
+
+    def is_beyond_retrying(self) -> bool:
+        """Alone, it would pass without ever building the fixture that may be at fault."""
+        went_wrong = (
+            part["outcome"] in ("crashed", "timeout") or part.get("in_teardown") for part in self.parts.values()
+        )
+        return bool(self.others_fixture) and any(went_wrong)
 
 
 class Referee:
@@ -109,6 +117,7 @@ class Referee:
             else:  # it failed, and then hung in its teardown
                 earlier["stacks"] = stacks.get(rank, [])
                 if outcome == "timeout":
+                    earlier["errors"] = [*errors_of(earlier), message]
                     earlier |= {"outcome": outcome, "message": f"{message}, after: {earlier['message']}"}
         self.record(trial)
 
@@ -124,7 +133,12 @@ class Referee:
             return part["outcome"] not in BAD, part.pop("at", self.now()) - head_start
 
         parts = sorted(trial.parts.values(), key=order)
-        self.ledger.record(trial.test, self.number, self.now() - trial.started if duration is None else duration, parts)
+        may_retry = not (self.job.retries and trial.is_beyond_retrying())
+        if not may_retry:
+            remark = f"Not retried: its teardown also ended {trial.others_fixture}, a fixture of other tests."
+            parts[0]["text"] = f"{parts[0].get('text', '')}\n{remark}"
+        duration = self.now() - trial.started if duration is None else duration
+        self.ledger.record(trial.test, self.number, duration, parts, may_retry=may_retry)
 
     def problem(self, message: str, parts: list[Part] | None = None) -> None:
         """Report something that fails the stage, and is no one test's fault."""
