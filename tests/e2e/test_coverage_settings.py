@@ -111,3 +111,46 @@ def test_broken_settings_are_named(make, text, cause):
     assert "Traceback" not in project.nox("-s", "unit", "coverage-report", ok=False)
     assert project.run("unit")["status"] == "failed"
     assert cause in project.run("unit")["reason"]
+
+
+@pytest.mark.parametrize(
+    "keys", ['include = ["src/calc/*"]', 'source = ["src"]\nomit = [".nox/*", "*/site-packages/*"]']
+)
+def test_patterns_for_the_checkout_hold_for_the_wheel(make, keys):
+    project = make(
+        {"tests/test_it.py": PASSING},
+        f'[tool.nox-stages.stages.unit]\ninstall.mode = "wheel"\n[tool.coverage.run]\n{keys}',
+    )
+    project.nox("-s", "unit", "coverage-report")
+    assert project.covered() == {"one"}
+
+
+def test_settings_may_refer_to_the_stages_variables(make):
+    settings = """
+        [tool.nox-stages]
+        env = { JOB = "cpu", UNTESTED = "vendored" }
+        [tool.coverage]
+        run.context = "${JOB?}"
+        report.omit = ["*/${UNTESTED-none}.py"]
+    """
+    project = make({"tests/test_it.py": PASSING, "src/calc/vendored.py": "X = 1\n"}, settings)
+    project.nox("-s", "unit", "coverage-report")
+    assert list(project.report()["files"]) == ["src/calc/__init__.py"]
+
+
+def test_a_save_does_not_call_a_fixtures_mocks(make):
+    tests = """
+        import time, calc, pytest
+        from unittest import mock
+        @pytest.fixture(scope="module")
+        def mocks():
+            with mock.patch("os.getpid", return_value=1), mock.patch("shutil.copyfile") as copy:
+                with mock.patch("os.replace") as replace:
+                    yield copy, replace
+        def test_slow(mocks):
+            time.sleep(1.1)
+        def test_untouched(mocks):
+            assert calc.one() and not any(one.called for one in mocks)
+    """
+    project = make({"tests/test_it.py": tests})
+    assert "could not save" not in project.nox("-s", "unit")

@@ -175,6 +175,29 @@ def test_a_wheel_of_a_setup_py_project_in_an_awkward_folder(tmp_path):
     assert [path.name for path in tmp_path.glob("other envs/stages/envs/*/lib/*/*/calc/*.py")] == ["__init__.py"]
 
 
+def test_a_dependency_that_setup_py_no_longer_computes_is_removed(fresh):
+    wheel(fresh.root / "wheels", "stages_leaf", "1.0")
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": '[tool.nox-stages]\ninstall.find-links = ["wheels"]',
+        "setup.py": """
+            from setuptools import setup
+            setup(name="calc", version="1", py_modules=["calc"], install_requires=open("deps/base.txt").read())
+        """,
+        "calc.py": "import stages_leaf",
+        "deps/base.txt": "stages_leaf",
+        "tests/test_a.py": "def test_one():\n    import calc",
+    })  # fmt: skip
+    fresh.nox("-s", "unit")
+    output = fresh.write({"deps/base.txt": ""}).nox("-s", "unit", ok=False)
+    assert "the dependencies that the build computes changed" in output and "No module named 'stages_leaf'" in output
+
+
+def test_a_folder_that_cannot_be_put_on_path_is_named(tmp_path):
+    project = Project(tmp_path / "run-12:30").make({"tests/test_it.py": PASSING})
+    assert "holds a `:`" in project.nox("-s", "unit", ok=False)
+
+
 def test_a_project_that_is_no_package(fresh):
     wheel(fresh.root / "wheels", "stages_leaf", "1.0")
     fresh.write({

@@ -68,6 +68,17 @@ def test_markers_split_the_tests_and_a_users_marker_only_narrows(make):
     assert set(project.outcomes("e2e")) == {"test_quick_whole"}
 
 
+def test_pyargs_in_the_settings_do_not_give_e2e_the_whole_package(make):
+    files = {f"src/calc/{name}.py": PASSING for name in ("test_small", "whole/test_big")}
+    settings = (
+        '[tool.pytest.ini_options]\naddopts = "--pyargs calc"\n[tool.nox-stages]\nstages.e2e.tests = ["src/calc/whole"]'
+    )
+    project = make(files, settings)
+    project.nox("-s", "unit", "e2e")
+    ran = [[test["id"].rpartition("/")[2] for test in project.run(stage)["tests"]] for stage in ("unit", "e2e")]
+    assert ran == [["test_small.py::test_one"], ["test_big.py::test_one"]]
+
+
 def test_doctests_run_and_our_own_files_are_never_collected(make):
     settings = (
         '[tool.pytest.ini_options]\naddopts = "--doctest-modules"\nnorecursedirs = ["docs"]\nfilterwarnings = ["error"]'

@@ -26,6 +26,7 @@ lint = ["ruff"]
 line-length = 100
 [tool.setuptools]
 zip-safe = true
+script-files = ["bin/train"]
 [tool.uv.sources]
 linked = { path = "libs/linked", editable = true }
 [tool.nox-stages]
@@ -38,7 +39,9 @@ mode = "editable"
 """
 FILES = {
     "pyproject.toml": PYPROJECT,
-    "setup.py": "import calc\nfrom build_tools import flags\n",
+    "setup.py": "import calc\nfrom build_tools import flags\nread('deps', 'base.txt'), read('./README.md')\n",
+    "deps/base.txt": "",
+    "bin/train": "",
     "setup.cfg": "[flake8]\nselect = E\n[options]\nzip_safe = no\n",
     "uv.lock": "",
     "requirements/test.txt": "-c pins.txt\n-f wheels\nlibs/copied[all] ; python_version > '3'\n",
@@ -82,6 +85,9 @@ def verdict(before, now):
         ("csrc/kernel.cu", "", "//", "update: csrc/kernel.cu changed"),
         ("CMakeLists.txt", "", "#", "update: CMakeLists.txt changed"),
         ("build_tools/flags.py", "", "#", "update: build_tools/flags.py changed"),
+        ("deps/base.txt", "", "six", "update: deps/base.txt changed"),
+        ("bin/train", "", "#", "update: bin/train changed"),
+        ("README.md", "", "#", None),
         ("src/second/__init__.py", "", "", "update: src/second/ changed"),
         ("pyproject.toml", '"ruff"', '"mypy"', None),
         ("pyproject.toml", "100", "120", None),

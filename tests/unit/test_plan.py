@@ -121,3 +121,37 @@ def test_a_stage_can_stay_out_of_bare_nox_and_install(project):
 )
 def test_which_stages_have_tests(project, files, stages):
     assert selection.stages_with_tests(project(files=files)) == stages
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "settings", "has_tests"),
+    [
+        ("tests/test_api.txt", ">>> 1\n1", "", True),
+        ("test-requirements.txt", "pytest", "", False),
+        ("conftest.py", "def pytest_collect_file(): ...", "", True),
+        ("ci.ini", "[pytest]\npython_files = check_*.py", 'pytest-args = ["-c", "ci.ini"]', True),
+        ("ci.ini", "", 'pytest-args = ["-o", "python_files=check_*.py"]', True),
+    ],
+)
+def test_unit_has_whatever_pytest_would_collect(project, tmp_path, name, text, settings, has_tests):
+    made = project(settings, files=("tests/e2e/test_b.py", "tests/check_a.py"))
+    (tmp_path / name).write_text(text)
+    assert selection.has_tests(made, "unit") == has_tests
+
+
+def test_unit_has_the_tests_behind_a_link(project, tmp_path):
+    made = project(files=("tests/e2e/test_b.py", ".shared/test_a.py"))
+    (tmp_path / "tests/loop").symlink_to(tmp_path)
+    assert not selection.has_tests(made, "unit")
+    (tmp_path / "tests/unit").symlink_to(tmp_path / ".shared")
+    assert selection.has_tests(made, "unit")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("ci.ini", 'pytest-args = ["--config-file=ci.ini"]'), ("tests/pytest.ini", 'tests = ["tests/e2e/test_b.py"]')],
+)
+def test_pytest_covs_options_are_found_where_pytest_finds_them(project, tmp_path, name, settings):
+    made = project(settings)
+    (tmp_path / name).write_text("[pytest]\naddopts = --cov=calc --cov-fail-under=90")
+    assert plan(made, "unit").cov.fail_under == 90

@@ -91,6 +91,8 @@ def test_files_saved_on_windows_read_the_same(read, encoding):
         ("ci.schedules.weekly = '0 3 * * 7'", "its weekday must be from 0 to 6, not '7'"),
         ("ci.schedules.weekly = '0 3 * *'", "needs five cron fields"),
         ("ci.schedules.often = '*/2 * * * *'", "at most every 5 minutes"),
+        ("timeout = 1e12", "The most is 100,000,000."),
+        ('pytest-args = ["\\u0000"]', "Remove its null character."),
         ("env = {", "pyproject.toml is not valid TOML"),
         ("ci.before = [" + "{a=" * 30 + "1" + "}" * 30 + "]", "nested more than 20 levels"),
         ("x = " + "[" * 5000, "nested too deeply"),

@@ -138,10 +138,13 @@ class Refresh:
     def _build(self, last: _Stamp | None, now: Inputs, *, anew: bool) -> _Stamp:
         root = self._project.root
         compiled_before = sources.extensions_in(root, last.packaged if last else self._packaged(None))
+        facts = None
         if last and not anew:
             self._write(replace(last, project_built=False, verified=()))
             facts = self._install_into(last.facts)
-        else:
+            if anew := _requirements(facts) != _requirements(last.facts):
+                console.say(f"building {files.shown(self._folder)}: the dependencies that the build computes changed")
+        if anew or facts is None:
             (self._folder / _STAMP).unlink(missing_ok=True)
             facts = self._install_into(None)
         packaged, extensions = self._packaged(facts), []
@@ -218,6 +221,10 @@ class Refresh:
         if inherits:
             console.say(f"inheriting {phrases.count(len(facts.packages), 'package')} from {facts.executable}")
         return facts.executable, facts if inherits else None
+
+
+def _requirements(facts: Facts) -> set[str]:
+    return set(facts.layout.requires) if facts.layout else set()
 
 
 def _as_built(before: dict[str, Seen], after: dict[str, Seen], generated: Collection[str]) -> dict[str, Seen]:

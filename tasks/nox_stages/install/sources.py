@@ -1,6 +1,7 @@
 """The files that go into a build, so that an edit to one is noticed and an edit to any other is not."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,11 @@ _NEVER_BUILT = re.compile(r"docs?/.*|[^/]*req[^/]*\.in|requirements/.*")
 _METADATA = ("pyproject.toml", "setup.py", "setup.cfg")
 _TOP_LEVEL = re.compile(r"(?!test)(?:(?:src|python|lib)/)?(\w+/(?=__init__\.py$)|(?!conftest|noxfile)\w+\.py$)")
 _IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_QUOTED_PATH = re.compile(r"""["']([\w./-]+)["']""")
+# setup.py reads these for its description and version, which are not worth a long build.
+_ONLY_DESCRIBES = re.compile(
+    r"\.(md|rst|so|pyd)$|README|LICEN[SC]E|CHANGE|__init__\.py$|(version|about)_*\.py$|^tests?/"
+)
 
 
 def _only_copies(project: Project) -> bool:
@@ -55,6 +61,31 @@ def _build_scripts(project: Project, listing: list[str], packaged: list[str]) ->
     return [path for path in _within(listing, set(tops) - set(packaged)) if path.endswith(".py")]
 
 
+def _named_by_setup_py(project: Project, listing: list[str]) -> list[str]:
+    """Files that it may read or copy: those whose every step it spells out. Dependencies often come from one."""
+    setup = project.root / "setup.py"
+    quoted = _QUOTED_PATH.findall(files.read_text(setup, errors="replace")) if setup.is_file() else []
+    steps = {step for path in quoted for step in path.split("/")}
+    return [
+        path
+        for path in listing
+        if steps.issuperset(path.split("/")) and not _ONLY_DESCRIBES.search(path) and path not in _METADATA
+    ]
+
+
+def _copied_by_the_backend(project: Project, listing: list[str]) -> list[str]:
+    """Scripts and data from outside the packages. Even an editable install holds copies of them."""
+    hatch = project.tool("hatch", "build") | project.tool("hatch", "build", "targets", "wheel")
+    tops = [path for key in ("force-include", "shared-data", "shared-scripts") for path in files.table(hatch, key)]
+    tops += files.strings(project.tool("setuptools").get("script-files"))
+    tops += [path for paths in project.tool("setuptools", "data-files").values() for path in files.strings(paths)]
+    tops += files.strings(project.tool("flit", "external-data").get("directory"))
+    setup_cfg = files.read_ini(project.root / "setup.cfg")
+    for paths in (setup_cfg.get("options", {}).get("scripts", ""), *setup_cfg.get("options.data_files", {}).values()):
+        tops += paths.replace(",", " ").split()
+    return _within(listing, (posixpath.normpath(top.partition("*")[0]) for top in tops))
+
+
 def _within(listing: list[str], tops: Iterable[str]) -> list[str]:
     prefixes = tuple(f"{top}/" for top in tops)
     return [path for path in listing if f"{path}/".startswith(prefixes) and not path.endswith((*EXTENSIONS, ".pyc"))]
@@ -65,6 +96,7 @@ def of_project(
 ) -> list[str]:
     """`packaged` are its packages and modules, and `extensions` what the last build compiled."""
     found = [] if _only_copies(project) else [*_compiled(listing), *_build_scripts(project, listing, packaged)]
+    found += _named_by_setup_py(project, listing) + _copied_by_the_backend(project, listing)
     if not wheel:
         # Cython and mypyc compile plain modules too, and the result is imported in their place.
         return found + [re.sub(r"\.[^/]*$", ".py", path) for path in extensions]

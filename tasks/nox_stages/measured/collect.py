@@ -7,7 +7,6 @@ from pathlib import Path
 
 from nox_stages import console, files, phrases
 from nox_stages.measured import scope
-from nox_stages.measured.config import CoverageConfig
 from nox_stages.measured.names import Names
 from nox_stages.measured.sources import Snapshot
 from nox_stages.measured.union import Damaged, Union
@@ -96,7 +95,7 @@ def collect(
 
 
 def nothing_measured(station: Station) -> str:
-    config, measure = CoverageConfig(scope.config_file(station.plan)), scope.measure(station)
+    config, measure = scope.config(station.plan), scope.measure(station)
     assert measure
     theirs = [
         name for key in ("source", "source_pkgs", "source_dirs", "include") for name in config[f"run:{key}"] or ()

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,13 +10,19 @@ from nox_stages.errors import StageError
 
 
 @contextmanager
-def without_the_shell() -> Iterator[None]:
-    """Stages never see the shell's COVERAGE_* variables, so they must not steer the reading of their data."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("COVERAGE_")}
+def as_in_a_stage(variables: Mapping[str, str]) -> Iterator[None]:
+    """The settings may refer to a stage's variables. The shell's COVERAGE_* ones never reach a stage."""
+    before = dict(os.environ)
+    for name in before:
+        if name.startswith("COVERAGE_"):
+            del os.environ[name]
+    os.environ.update(variables)
     try:
         yield
     finally:
-        os.environ.update(hidden)
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextmanager
@@ -24,7 +30,7 @@ def _reading() -> Iterator[None]:
     from coverage.exceptions import ConfigError, CoverageException  # unrelated classes in older releases
 
     try:
-        with warnings.catch_warnings(), without_the_shell():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     except (ConfigError, CoverageException, ValueError) as error:
@@ -32,12 +38,12 @@ def _reading() -> Iterator[None]:
 
 
 class CoverageConfig:
-    def __init__(self, config_file: str | None) -> None:
+    def __init__(self, config_file: str | None, variables: Mapping[str, str]) -> None:
         import coverage
         from coverage.files import set_relative_directory
 
         set_relative_directory()
-        with _reading():
+        with _reading(), as_in_a_stage(variables):
             self._coverage = coverage.Coverage(data_file=None, config_file=config_file or True)
 
     def __getitem__(self, name: str) -> Any:

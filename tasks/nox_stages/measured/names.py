@@ -8,7 +8,6 @@ from pathlib import Path
 
 from nox_stages import files
 from nox_stages.measured import scope
-from nox_stages.measured.config import CoverageConfig
 from nox_stages.measured.sources import Snapshot, text_digest
 from nox_stages.places.supervisor import run_tool
 from nox_stages.project import tree
@@ -29,7 +28,7 @@ for number, path in enumerate((folder / "list").read_text("utf-8").split("\\0"))
 class Names:
     def __init__(self, station: Station, measured: list[str], work: Path, snapshot: Snapshot) -> None:
         self._station, self._root = station, station.place.project.root
-        config = CoverageConfig(scope.config_file(station.plan))
+        config = scope.config(station.plan)
         self._alias, self._omits = config.aliases(), config.matcher("run:omit")
         self._twins = {copy: original for copy, original in scope.twins(station).items() if original}
         self._texts = self._readable(measured, work)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from nox_stages.measured.config import CoverageConfig
 from nox_stages.plan.plan import Plan
 from nox_stages.project import layout
 from nox_stages.run.station import Station
@@ -12,6 +13,12 @@ from nox_stages_agent.job import Measure
 def config_file(plan: Plan) -> str | None:
     """.coveragerc is pytest-cov's default, and to coverage.py means "look in the usual places"."""
     return None if plan.cov.config_file == ".coveragerc" else plan.cov.config_file
+
+
+def config(plan: Plan) -> CoverageConfig:
+    return CoverageConfig(
+        config_file(plan), {name: one.value for name, one in plan.variables.items() if not one.from_shell}
+    )
 
 
 def _packages(station: Station) -> list[Path]:

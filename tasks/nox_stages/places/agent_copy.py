@@ -6,6 +6,7 @@ from pathlib import Path
 
 import nox_stages_agent
 from nox_stages import files
+from nox_stages.errors import StageError
 from nox_stages.project.project import Project
 
 _ORIGINAL = Path(nox_stages_agent.__file__).parent
@@ -14,6 +15,11 @@ HOOK = _ORIGINAL / "hook" / "sitecustomize.py"
 
 def agent_home(project: Project) -> Path:
     """The folder that holds the package `nox_stages_agent`."""
+    if os.pathsep in str(project.nox_folder):
+        raise StageError(
+            f"{project.nox_folder} holds a `{os.pathsep}`, so an environment in it cannot be put on PATH. "
+            "Rename that folder, or give Nox another with --envdir."
+        )
     version = files.digest(b"".join(path.read_bytes() for path in sorted(_ORIGINAL.rglob("*.py"))))[:12]
     home = files.own_folder(project.workshop) / f"agent-{version}"
     if not home.exists():

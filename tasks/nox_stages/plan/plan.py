@@ -195,7 +195,7 @@ def make_plan(project: Project, request: Request) -> Plan:
 
     addopts = built.get("PYTEST_ADDOPTS")
     added = pytest_config.split(addopts.value) if addopts else []
-    pytest_words = [*pytest_config.read(project.root).addopts, *added]
+    pytest_words = [*selection.pytests_settings(project, name, [*added, *options.words]).addopts, *added]
     if stage.command:
         words, chosen = [*stage.command, *options.words], None
     else:

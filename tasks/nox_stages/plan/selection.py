@@ -1,13 +1,18 @@
 """Which tests belong to which stage."""
 
 import os
+from collections.abc import Sequence
 from glob import glob
-from pathlib import Path, PurePath
+from pathlib import Path
 
+from nox_stages import files
 from nox_stages.project import pytest_config, tree
 from nox_stages.project.project import RESULTS, Project
+from nox_stages.project.pytest_config import PytestConfig
 from nox_stages.settings.load import DEFAULT_STAGES
 from nox_stages_agent.job import Share
+
+_COLLECT_OTHER_FILES = ("--doctest", "--xdoctest", "--pyargs", "--nbval", "--nbmake")
 
 
 def _usual_folders(project: Project, name: str) -> list[str]:
@@ -59,14 +64,29 @@ def _folders_taken_from(project: Project, name: str) -> list[str]:
     return [path for share in taken_from(project, name) if share.marker is None for path in share.paths]
 
 
-def _testpaths(project: Project) -> list[str]:
-    """Where bare pytest looks."""
-    patterns = pytest_config.read(project.root).testpaths
+def pytests_settings(project: Project, name: str, more_words: Sequence[str] = ()) -> PytestConfig:
+    stage, share = project.settings.stages[name], own_share(project, name)
+    if stage.command or stage.source or share is None:
+        return pytest_config.read(project.root, [], [])
+    return pytest_config.read(project.root, share.paths, [*stage.pytest_args, *more_words])
+
+
+def _testpaths(project: Project, name: str) -> list[str]:
+    """Where pytest looks when it is given no path."""
+    patterns = pytests_settings(project, name).testpaths
     return [path for pattern in patterns for path in glob(pattern, root_dir=project.root, recursive=True)] or ["."]
 
 
 def never_collected(project: Project) -> list[Path]:
     return [project.noxfile, project.nox_folder, project.root / RESULTS]
+
+
+def _may_give_tests(path: Path, config: PytestConfig) -> bool:
+    if path.name == "conftest.py":
+        return path.is_file() and "def pytest_collect_file" in files.read_text(path, errors="replace")
+    if path.match("test*.txt"):  # pytest takes these for doctests, and most are lists of requirements
+        return path.is_file() and path.stat().st_size < files.MEGABYTE and b">>> " in path.read_bytes()
+    return any(map(path.match, config.python_files))
 
 
 def has_tests(project: Project, name: str) -> bool:
@@ -79,16 +99,16 @@ def has_tests(project: Project, name: str) -> bool:
         return False
     if name != "unit" and not share.paths:
         return True
-    config = pytest_config.read(project.root)
+    config = pytests_settings(project, name)
     words = (*config.addopts, *stage.pytest_args)
-    if name == "unit" and any(word.startswith(("--doctest", "--pyargs")) for word in words):
+    if name == "unit" and any(word.startswith(_COLLECT_OTHER_FILES) for word in words):
         return True
     taken = _folders_taken_from(project, name)
-    roots = [root for root in share.paths or _testpaths(project) if not any(_holds(path, root) for path in taken)]
+    roots = [root for root in share.paths or _testpaths(project, name) if not any(_holds(path, root) for path in taken)]
     skipped = frozenset(Path(path).as_posix() for path in taken)
-    found = (path for root in roots for path in tree.walk(project.root, root, skipped))
+    found = (path for root in roots for path in tree.walk(project.root, root, skipped, through_links=True))
     is_named = any((project.root / root).is_file() for root in roots)
-    return is_named or any(PurePath(path).match(pattern) for path in found for pattern in config.python_files)
+    return is_named or any(_may_give_tests(project.root / path, config) for path in found)
 
 
 def stages_with_tests(project: Project) -> list[str]:
@@ -110,7 +130,7 @@ def holders(project: Project, path: str) -> list[str]:
         if share is None or stage.command or stage.source:
             continue
         left_out = [*stage.ignore, *_folders_taken_from(project, name)]
-        overlaps = any(_holds(root, path) or _holds(path, root) for root in share.paths or _testpaths(project))
+        overlaps = any(_holds(root, path) or _holds(path, root) for root in share.paths or _testpaths(project, name))
         if overlaps and not any("::" not in one and _holds(one, path) for one in left_out):
             found.append(name)
     return found

@@ -1,13 +1,17 @@
 """The few things that must be known of pytest's settings before pytest runs."""
 
+import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from nox_stages import files
+
+_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 
 
 class PytestConfig(msgspec.Struct, frozen=True):
@@ -45,10 +49,28 @@ def split(value: object) -> list[str]:
         return []
 
 
-def read(root: Path) -> PytestConfig:
-    names = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
-    sections = (_section(root / name) for name in names)
+def _values(words: Sequence[str], short: str, long: str) -> list[str]:
+    """The values of an option, however it is written."""
+    found = [following for word, following in pairwise(words) if word in (short, long)]
+    found += [word.removeprefix(f"{long}=") for word in words if word.startswith(f"{long}=")]
+    return found + [word.removeprefix(short) for word in words if word.startswith(short) and word != short]
+
+
+def _candidates(root: Path, paths: Sequence[str], words: Sequence[str]) -> list[Path]:
+    """pytest looks from the folder that holds all of its paths upwards."""
+    if named := _values(words, "-c", "--config-file"):
+        return [root / named[-1]]
+    inner = [Path(os.path.normpath(root / path.partition("::")[0])) for path in paths]
+    start = Path(os.path.commonpath(inner)) if inner and all(path.is_relative_to(root) for path in inner) else root
+    return [folder / name for folder in (start, *start.parents) if folder.is_relative_to(root) for name in _FILES]
+
+
+def read(root: Path, paths: Sequence[str], words: Sequence[str]) -> PytestConfig:
+    """The settings of a pytest that is started in `root`, on `paths`, and with further `words`."""
+    sections = map(_section, _candidates(root, paths, words))
     found = next((section for section in sections if section is not None), {})
+    overrides = _values([*split(found.get("addopts")), *words], "-o", "--override-ini")
+    found = found | dict(override.partition("=")[::2] for override in overrides)
     patterns = split(found.get("python_files")) or ["test_*.py", "*_test.py"]
     return PytestConfig(split(found.get("addopts")), split(found.get("testpaths")), patterns)
 

@@ -31,9 +31,18 @@ def ignored(root: Path, paths: list[str]) -> set[str]:
     return set(filter(None, (answer or "").split("\0")))
 
 
-def walk(root: Path, folder: str = "", skip: frozenset[str] = frozenset()) -> Iterator[str]:
+def walk(
+    root: Path, folder: str = "", skip: frozenset[str] = frozenset(), *, through_links: bool = False
+) -> Iterator[str]:
     """Files below `folder`, relative to `root`, less hidden folders, environments and build output."""
-    for parent, folders, names in os.walk(root / folder):
+    seen = set()
+    for parent, folders, names in os.walk(root / folder, followlinks=through_links):
+        if through_links:  # they may lead in a circle, or out to a huge store of data
+            real = Path(parent).resolve()
+            if real in seen or not (real.is_relative_to(root.resolve()) or "test" in parent.removeprefix(str(root))):
+                folders.clear()
+                continue
+            seen.add(real)
         prefix = "" if Path(parent) == root else Path(parent).relative_to(root).as_posix() + "/"
         if prefix and {"pyvenv.cfg", "conda-meta", "CMakeCache.txt"} & {*names, *folders}:
             folders.clear()

@@ -17,6 +17,7 @@ from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
 from nox_stages.report.inspection import Inspection, Stored, inspect
 from nox_stages.run import store
+from nox_stages.run.record import Run
 
 NO_FILE = "no run measured any file. If the tests ran, name the code under test in `report.source` and run them again."
 _BIG_MERGE = 20 * files.MEGABYTE
@@ -48,9 +49,15 @@ def config_file(runs: list[Stored]) -> str | None:
     return next((stored.run.coverage.config_file for stored in runs if stored.run.coverage), None)
 
 
+def variables_of(project: Project, runs: list[Run]) -> dict[str, str]:
+    """The `env` of the runs' stages, to which the coverage settings may refer. The first stage's stands."""
+    stages = [project.settings.stages.get(run.stage, project.settings.defaults) for run in reversed(runs)]
+    return {name: value for stage in stages for name, value in stage.env.items()}
+
+
 def by_stage(project: Project, runs: list[Stored]) -> dict[str, Union]:
     """Each stage's data, in the order of the settings."""
-    config = CoverageConfig(config_file(runs))
+    config = CoverageConfig(config_file(runs), variables_of(project, [stored.run for stored in runs]))
     place_in_order = {name: number for number, name in enumerate(project.settings.stages)}
     is_big = sum((stored.folder / store.DATA).stat().st_size for stored in runs) >= _BIG_MERGE
     stages: dict[str, Union] = {}

@@ -11,7 +11,7 @@ from nox_stages import console
 from nox_stages.call import Call
 from nox_stages.errors import StageError
 from nox_stages.install.environment import provide
-from nox_stages.measured.config import CoverageConfig, without_the_shell
+from nox_stages.measured.config import CoverageConfig, as_in_a_stage
 from nox_stages.options import Options
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
@@ -21,6 +21,7 @@ from nox_stages.plan.matrix import Cell
 from nox_stages.plan.plan import Plan
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.test_needs import TestNeeds
+from nox_stages.report.combine import variables_of
 from nox_stages.run.planning import plan_here
 from nox_stages.run.record import Run
 from nox_stages.settings.model import Install
@@ -63,7 +64,8 @@ def _plan_for(call: Call, run: Run, *, with_plugins: bool) -> Plan:
 
 def render(call: Call, runs: list[Run], order: Order, file_count: int) -> Answer:
     newest = max(runs, key=_minor)
-    with_plugins = bool(CoverageConfig(order["config_file"])["run:plugins"])
+    env = variables_of(call.project, runs)
+    with_plugins = bool(CoverageConfig(order["config_file"], env)["run:plugins"])
     is_big = file_count >= _MANY_FILES
     answer = None
     with console.working(f"writing the reports on {file_count} files") if is_big else nullcontext():
@@ -75,7 +77,7 @@ def render(call: Call, runs: list[Run], order: Order, file_count: int) -> Answer
                     raise
                 console.warn(f"{error} The report is made with Nox's own Python, which may count lines differently.")
         if answer is None:
-            with without_the_shell():
+            with as_in_a_stage(env):
                 answer = render_here(order)
     if answer["error"]:
         raise StageError(

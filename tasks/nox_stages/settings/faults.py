@@ -9,6 +9,8 @@ from msgspec import inspect
 
 from nox_stages.errors import nearest
 
+_WORTH_STATING = 256  # a higher limit is named only to those who reach it
+
 
 def explain(data: object, kind: type[msgspec.Struct], where: str) -> str | None:
     """What is wrong with a table that msgspec refused. `where` prefixes the key."""
@@ -91,7 +93,7 @@ def _described(kind: inspect.Type) -> str:
         case inspect.IntType() | inspect.FloatType():
             noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             least = f"from {kind.ge:g}" if kind.gt is None else f"above {kind.gt:g}"
-            return f"{noun} {least}" + (f" to {kind.le:g}" if kind.le and kind.le <= 256 else "")
+            return f"{noun} {least}" + (f" to {kind.le:g}" if kind.le and kind.le <= _WORTH_STATING else "")
         case inspect.StrType():
             return "a variable's name" if "=" in (kind.pattern or "") else "a string"
         case inspect.BoolType():
@@ -107,6 +109,11 @@ def _hint(value: Any, kind: inspect.Type) -> str:
     ]
     if isinstance(value, str) and choices and not value.isdigit():
         return f' Did you mean "{nearest(value, choices)}"?'
+    limits = [option.le for option in _options(kind) if isinstance(option, (inspect.IntType, inspect.FloatType))]
+    if isinstance(value, (int, float)) and limits and limits[0] and value > limits[0] > _WORTH_STATING:
+        return f" The most is {limits[0]:,.0f}."
+    if "\\u0000" in json.dumps(value, default=str):
+        return " Remove its null character."
     if _fits([value], kind):
         return " Put it in brackets, one item for each word or path."
     if not isinstance(value, dict) and _fits([*map(str, value)] if isinstance(value, list) else str(value), kind):

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # it may be empty
 Words = tuple[Text, ...]
 Command = Annotated[Words, Meta(min_length=1)]
 Seconds = Annotated[float, Meta(gt=0, le=10**8)]
@@ -12,7 +13,7 @@ Count = Annotated[int, Meta(ge=1, le=100_000)]
 Tally = Annotated[int, Meta(ge=0, le=10**9)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Gigabytes = Annotated[float, Meta(ge=0, le=10**9)]
-Variables = dict[Annotated[str, Meta(pattern=r"^[^\s=\x00]+$")], Annotated[str, Meta(pattern=r"^[^\x00]*$")]]
+Variables = dict[Annotated[str, Meta(pattern=r"^[^\s=\x00]+$")], Argument]
 Backend = Literal["nccl", "xccl", "gloo", "mpi"]
 Launcher = Literal["none", "local", "torchrun", "mpirun", "srun"]
 Step = dict[str, Any]
@@ -104,8 +105,8 @@ class Stage(Table, frozen=True, kw_only=True):
     tests: Words | None = None
     marker: Text | None = None
     ignore: Words = ()
-    pytest_args: tuple[str, ...] = ()
-    command: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    pytest_args: tuple[Argument, ...] = ()
+    command: Annotated[tuple[Argument, ...], Meta(min_length=1)] | None = None
     source: Source | None = None
     default: bool | None = None
     platforms: tuple[Literal["linux", "macos", "windows"], ...] = ("linux", "macos", "windows")
@@ -126,7 +127,7 @@ class Stage(Table, frozen=True, kw_only=True):
     timeout: Seconds = 4 * 3600
 
     launcher: Launcher | None = None
-    launcher_args: tuple[str, ...] = ()
+    launcher_args: tuple[Argument, ...] = ()
     world_size: Count | bool | Literal["devices"] | Annotated[tuple[Count, ...], Meta(min_length=1)] | None = None
     nodes: Count = 1
     backend: Literal["auto", Backend] = "auto"

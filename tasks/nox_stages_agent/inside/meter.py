@@ -1,15 +1,17 @@
 """Measures one process under the project's own coverage settings."""
 
 import os
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import coverage
+from coverage.files import GlobMatcher, prep_patterns
 
 from nox_stages_agent.job import Measure
+
+_open, _replace = open, os.replace  # bound once, since a save may come while a fixture has them mocked
 
 
 class _Coverage(coverage.Coverage):
@@ -49,6 +51,10 @@ def _is_within(path: str, folder: str) -> bool:
     return (os.path.realpath(path) + os.sep).startswith(os.path.join(os.path.realpath(folder), ""))
 
 
+def _matches(pattern: str, path: str) -> bool:
+    return GlobMatcher(prep_patterns([pattern])).match(path)
+
+
 class Meter:
     def __init__(self, measure: Measure, scratch: str, on_trouble: Callable[[str], None]) -> None:
         with _as_if_started_in(measure.root):
@@ -83,6 +89,22 @@ class Meter:
                 elif _is_within(folder, ours):
                     source.append(os.path.join(installed, os.path.relpath(folder, ours)))
         self._set(source=source or None)
+        for ours, installed in measure.twins:
+            self._extend_patterns(ours, installed)
+
+    def _extend_patterns(self, ours: str, installed: str) -> None:
+        """`include` and `omit` speak of the checkout, so they must not leave out the installed copy of it."""
+        is_package = os.path.isdir(ours)
+        sample = os.sep + "a_module.py" if is_package else ""
+        include = list(self._get("include"))
+        for pattern in self._get("include"):
+            if _matches(pattern, ours + sample):
+                include.append(os.path.join(installed, "*") if is_package else installed)
+            elif os.path.abspath(pattern).startswith(ours + os.sep):
+                include.append(installed + os.path.abspath(pattern).removeprefix(ours))
+        # Those that match the checkout's own files are applied again when the copies get their names.
+        omit = [pattern for pattern in self._get("omit") if not _matches(pattern, installed + sample)]
+        self._set(include=include, omit=omit)
 
     def _choose_mode(self, measure: Measure) -> None:
         if measure.branch is not None:
@@ -119,5 +141,6 @@ class Meter:
         data = self._coverage.get_data()
         # Makes the file exist, and after a fork makes it the child's own.
         (data.add_arcs if self._get("branch") else data.add_lines)({})
-        shutil.copyfile(data.data_filename(), target + ".part")
-        os.replace(target + ".part", target)
+        with _open(data.data_filename(), "rb") as whole, _open(target + ".part", "wb") as copy:
+            copy.write(whole.read())
+        _replace(target + ".part", target)

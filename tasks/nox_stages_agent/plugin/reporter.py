@@ -8,6 +8,7 @@ from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
 from inspect import isgeneratorfunction
+from os import getpid  # bound once, since tests replace it
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class Reporter:
         connection = connect([reached] if reached else address["hosts"], address["port"])
         self._wire = Wire.over_socket(connection)
         self._rank = int(os.environ["RANK"]) if reached else 0
-        self._pid = os.getpid()
+        self._pid = getpid()
         if sys.platform != "win32":
             # A forked child would hold the connection open, and hide this process's death.
             os.register_at_fork(after_in_child=lambda: _drop(connection))
@@ -150,7 +151,7 @@ class Reporter:
             self._wire.send("start", position=self._positions[item])
         result = yield
         self._tally = None
-        if os.getpid() != self._pid:  # the test forked, and its child came back here
+        if getpid() != self._pid:  # the test forked, and its child came back here
             os._exit(0)
         if result.excinfo:  # the session is ending, and will say why
             return
@@ -193,7 +194,7 @@ class Reporter:
             request.addfinalizer(partial(self._before_tearing_down, fixturedef.argname))
 
     def _before_tearing_down(self, fixture: str) -> None:
-        if self._running and fixture not in getattr(self._running, "fixturenames", ()) and os.getpid() == self._pid:
+        if self._running and fixture not in getattr(self._running, "fixturenames", ()) and getpid() == self._pid:
             self._wire.send("others_fixture", name=fixture)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -62,7 +62,7 @@ class Selector:
     def choose_arguments(self) -> bool:
         """Set what pytest collects. Returns False if the user named only tests of other stages."""
         if self._config.option.pyargs:
-            self._config.args[:] = self.user_paths or self._config.args
+            self._config.args[:] = self.user_paths or self._own.paths or self._config.args
             return True
         if self.user_paths:
             chosen = [path for given in self.user_paths for path in self._our_part_of(given)]
