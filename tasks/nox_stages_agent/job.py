@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 JOB_VARIABLE = "NOX_STAGES_JOB"
 # Set for ranks alone: the address at which their parent reached the supervisor.
 SUPERVISOR_VARIABLE = "NOX_STAGES_SUPERVISOR"
+SEED_VARIABLE = "NOX_STAGES_SEED"
 ADDRESS_FILE = "channel.json"
 MEASURE_FILE = "measure.json"
 SELECTION_FILE = "selection.json"

@@ -16,6 +16,7 @@ TROUBLE = ".trouble"  # why its coverage may be incomplete
 STOP = ".stop"  # asks it to save
 SAVING = ".saving"  # the same file, from when it has heard until it has saved
 FOLDER = "processes"
+_open = open  # bound once, since tests replace it
 
 
 class Card(NamedTuple):
@@ -53,5 +54,5 @@ def read_card(entry: str) -> Card:
 
 
 def touch(path: str, text: str = "") -> None:
-    with open(path, "a", encoding="utf-8", errors="replace") as file:
+    with _open(path, "a", encoding="utf-8", errors="replace") as file:
         file.write(text)

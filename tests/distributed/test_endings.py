@@ -41,6 +41,13 @@ def test_nothing_outlives_nox(make, how, words):
         assert project.outcomes("distributed") == {"test_first": "passed", "test_long": "not-run"}
 
 
+def test_nothing_outlives_a_nox_that_is_interrupted_again_and_again(make):
+    project = without_collectives(make, TESTS)
+    nox = start_and_wait(project)
+    assert eventually(lambda: nox.process.send_signal(signal.SIGINT) or nox.process.poll() is not None)
+    assert eventually(lambda: not project.survivors())
+
+
 def test_nothing_outlives_nox_on_slurm(make):
     machine.slurm()
     project = without_collectives(make, TESTS, 'launcher = "srun"\nnodes = 2')

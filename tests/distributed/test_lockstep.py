@@ -82,6 +82,75 @@ def test_ranks_that_leave_at_the_same_line_are_kept(make):
     assert output.count(">   def test_fails()") == 1
 
 
+def test_ranks_that_fail_alike_have_time_for_their_teardown(make):
+    project = without_collectives(
+        make,
+        """
+        @pytest.fixture
+        def slow():
+            yield
+            time.sleep(6)
+            open(f"cleaned-{rank}", "w")
+        @pytest.mark.xfail
+        def test_expected(slow): assert not calc.one()
+        """,
+    )
+    project.nox("-s", "distributed")
+    assert len(list(project.root.glob("cleaned-?"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"),
+    [("time.sleep(6); raise OSError('a leak')", "a leak"), ("import atexit; atexit.register(os.abort)", "SIGABRT")],
+    ids=["teardown", "exit"],
+)
+def test_a_skip_on_one_rank_hides_nothing_at_the_end_of_its_session(make, ending, said):
+    project = without_collectives(
+        make,
+        f"""
+        @pytest.fixture(scope="module")
+        def server():
+            yield
+            {ending}
+        def test_serves(server): calc.one()
+        @pytest.mark.skipif(rank != 0, reason="once is enough")
+        def test_first_rank(): pass
+        def test_last(): pass
+        """,
+    )
+    project.nox("-s", "distributed", ok=False)
+    assert list(project.outcomes("distributed").values()) == ["passed"] * 3
+    assert said in str(project.run("distributed")["problems"])
+
+
+def test_a_rank_that_is_stopped_after_an_expected_failure_is_named(make):
+    project = without_collectives(
+        make, "@pytest.mark.xfail\ndef test_it():\n    assert calc.one() > rank; time.sleep(600)"
+    )
+    assert "rank 0 had not finished, and was stopped" in project.nox("-s", "distributed")
+    assert project.outcomes("distributed") == {"test_it": "xfailed"}
+
+
+def test_last_failed_holds_the_failures_of_every_rank(make):
+    project = without_collectives(
+        make,
+        """
+        def test_fails(): assert rank != 1
+        def test_passes(): calc.one()
+        def test_dies(): rank and os._exit(1)
+        """,
+    )
+    project.nox("-s", "distributed", ok=False)
+    project.nox("-s", "distributed", "--", "--lf", ok=False)
+    assert project.outcomes("distributed") == {"test_fails": "failed", "test_dies": "crashed"}
+
+
+def test_pytest_randomly_seeds_every_rank_from_the_runs_seed(make):
+    test = "import calc\ndef test_seed(request):\n    assert calc.one() and request.config.option.randomly_seed == 7"
+    project = make({"tests/distributed/test_it.py": test}, TABLE + 'launcher = "local"', ["pytest-randomly"])
+    assert "1 passed" in project.nox("-s", "distributed", "--", "--stage-seed=7")
+
+
 def test_on_eight_ranks_the_odd_one_stands_out(make):
     project = on_mpi(
         make,

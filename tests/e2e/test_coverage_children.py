@@ -163,12 +163,15 @@ def test_children_that_cannot_save_still_end_and_are_named(make):
 
         def test_exit_while_open_is_replaced():
             subprocess.run([sys.executable, "-c", "import builtins, os; builtins.open = 0; os._exit(0)"], check=True)
+
+        def test_exit_without_sqlite():
+            subprocess.run([sys.executable, "-c", "import sqlite3; sqlite3.connect = 0"], check=True)
     """
     project = make({"tests/test_it.py": tests})
     project.nox("-s", "unit")
     gaps = sorted(gap.rpartition("::")[2] for gap in project.run("unit")["coverage"]["gaps"])
     assert gaps == [
-        "test_exit_while_open_is_replaced, ended without saving",
+        "test_exit_without_sqlite, could not save coverage: 'int' object is not callable",
         "test_sigterm_while_c_keeps_the_gil, ended without saving",
     ]
 

@@ -18,7 +18,7 @@ from nox_stages.project.project import Project
 from nox_stages.project.pytest_config import CovOptions
 from nox_stages.settings.model import Container, Stage
 from nox_stages_agent import system
-from nox_stages_agent.job import FREE_PORT, Selection
+from nox_stages_agent.job import FREE_PORT, SEED_VARIABLE, Selection
 
 
 class Devices(msgspec.Struct, frozen=True):
@@ -165,7 +165,7 @@ def _default_variables(project: Project, request: Request, stage: Stage, *, in_c
 
 
 def _owned_variables(request: Request, world_size: int | None, backend: str) -> dict[str, str | None]:
-    owned: dict[str, str | None] = {"NOX_STAGES_SEED": str(request.seed)}
+    owned: dict[str, str | None] = {SEED_VARIABLE: str(request.seed)}
     if request.devices:
         owned |= request.devices.mask
     if world_size:

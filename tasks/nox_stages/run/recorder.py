@@ -9,7 +9,7 @@ from nox_stages.places.place import Place
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
 from nox_stages.run import keyboard, verdict
-from nox_stages.run.failure_text import Part
+from nox_stages.run.failure_text import Part, ranks_phrase
 from nox_stages.run.failures import Failures
 from nox_stages.run.output import Output
 from nox_stages.run.record import Attempt, Problem, TestResult
@@ -113,6 +113,10 @@ class Recorder:
             message=self._redactor.text(first["message"])[:_MESSAGE_LIMIT],
             known="" if event["known"] is None else self._known[event["known"]],
         )
+        if outcome not in BAD and (stopped := [part["rank"] for part in parts if part["outcome"] == "stopped"]):
+            remark = f"{ranks_phrase(stopped)} had not finished, and was stopped"
+            attempt = replace(attempt, message=f"{attempt.message} ({remark})".strip())
+            self._say(f"{self._redactor.test_id(event['test'])} {outcome} on one rank; {remark}")
         if outcome in (*BAD, "flaky"):
             attempt = self._told(event["test"], attempt, first, parts)
         self._attempts.setdefault(event["test"], []).append(attempt)

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nox_stages_agent.inside.process import Process
 
-kill = os.kill
-
 
 def _before(owner: object, name: str, prepare: Callable[..., None]) -> None:
     original = getattr(owner, name)

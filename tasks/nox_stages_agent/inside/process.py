@@ -62,7 +62,7 @@ class Process:
             offer_the_gil()
 
     def note_trouble(self, text: str) -> None:
-        with suppress(Exception):  # the test may have replaced `open`
+        with suppress(OSError):
             roster.touch(self.entry + roster.TROUBLE, text + "\n")
 
     def save(self, final: bool = True) -> None:
@@ -108,9 +108,8 @@ class Process:
                 # Stay alive: a launcher that saw one rank end would kill those that have not saved.
                 self._handed_over = True
                 os.remove(self.entry + roster.SAVING)
-            else:
-                self.release_sigterm()
-                exits.kill(self.pid, signal.SIGTERM)
+            elif self._watcher:
+                self._watcher.end_by_sigterm(self.pid)
 
     if sys.platform != "win32":
 

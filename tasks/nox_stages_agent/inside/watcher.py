@@ -2,6 +2,7 @@
 
 Python's own handlers would wait for the main thread. faulthandler's run at once and write to a pipe,
 which wakes this thread; and `signal.getsignal` still shows the default that the project expects.
+They write only the interrupted thread's stack, since walking one that is running can crash.
 """
 
 import _thread
@@ -11,7 +12,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from os import read, write  # bound once, since tests and gevent replace them
+from os import kill, read, write  # bound once, since tests and gevent replace them
 from time import sleep
 
 from nox_stages_agent import system
@@ -61,7 +62,7 @@ class Watcher:
         self._reading, self._writing = os.pipe()
         if sys.platform != "win32":
             os.set_blocking(self._writing, False)
-            faulthandler.register(system.SAVE_SIGNAL, self._writing)
+            faulthandler.register(system.SAVE_SIGNAL, self._writing, all_threads=False)
         self.hold_sigterm()
         self.resume()
 
@@ -73,7 +74,7 @@ class Watcher:
             # The thread never wakes while C code keeps the GIL. So the signal also calls `alarm` with its
             # own number, and SIGALRM ends the process 15 s later.
             has_alarm = _set_c_handler(signal.SIGTERM, "alarm")
-            faulthandler.register(signal.SIGTERM, self._writing, chain=has_alarm)
+            faulthandler.register(signal.SIGTERM, self._writing, all_threads=False, chain=has_alarm)
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def resume(self) -> None:
@@ -101,6 +102,16 @@ class Watcher:
             faulthandler.unregister(signal.SIGTERM)
             _set_c_handler(signal.SIGTERM, None)
         self.holds_sigterm = False
+
+    def end_by_sigterm(self, pid: int) -> None:
+        """A handler that has not yet returned puts itself back and swallows the signal, so it is sent again."""
+        self.release_sigterm()
+        for _ in range(20):
+            kill(pid, signal.SIGTERM)
+            sleep(0.05)
+            if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+                return
+            _set_c_handler(signal.SIGTERM, None)
 
     def close(self) -> None:
         os.close(self._reading)

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from nox_stages_agent.job import SEED_VARIABLE
+
 _HEAD_START = 5  # seconds
 
 
@@ -21,6 +23,12 @@ def capture_files(config: pytest.Config) -> dict[int, int]:
         return {descriptor: os.fstat(descriptor).st_ino for descriptor in descriptors}
     except (AttributeError, OSError):  # it captures nothing, or only in memory
         return {}
+
+
+def cache_folder(config: pytest.Config) -> str | None:
+    if not config.pluginmanager.has_plugin("cacheprovider"):
+        return None
+    return str(config.rootpath / os.path.expandvars(os.path.expanduser(config.getini("cache_dir"))))
 
 
 def _from_pytest_timeout(item: pytest.Item) -> float | None:
@@ -46,6 +54,8 @@ def adapt(config: pytest.Config, rank: int | None, maxfail: int | None) -> None:
     option = config.option
     if maxfail is not None:  # earlier launches have used up some of it
         option.maxfail = maxfail
+    if getattr(option, "randomly_seed", None) == "default":  # else each rank and launch would draw its own
+        option.randomly_seed = int(os.environ.get(SEED_VARIABLE, "0")) % 2**32
     if hasattr(option, "numprocesses"):
         # xdist may run a crashed test again by itself. The supervisor starts fresh workers instead.
         option.maxworkerrestart = "0"

@@ -53,6 +53,7 @@ class Reporter:
             self._wire.send(
                 "configured",
                 maxfail=config.option.maxfail or 0,
+                cache=options.cache_folder(config),
                 debugging=options.is_debugging(config),
                 uncaptured=config.getoption("capture", "no") != "fd",
                 narrowed=self._selector.narrowed,
@@ -166,8 +167,8 @@ class Reporter:
         # One message for each test instead of two: ranks often have every core busy.
         self._announced = nextitem
         answer = self._ask("finish", **fields, following=self._positions.get(nextitem) if nextitem else None)
-        if not answer["proceed"] and answer["more"]:
-            item.session.shouldfail = "these ranks stop here"
+        if not answer["proceed"]:  # this ends pytest's loop, and leaves its exit status to say the rest
+            del item.session.items[item.session.items.index(item) + 1 :]
 
     def _notice_lost_tracer(self, item: pytest.Item) -> None:
         if self._tracer is not None and sys.gettrace() is None:
@@ -199,7 +200,7 @@ class Reporter:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._tally and (part := self._tally.add(report)):
-            self._wire.send("failing", part=part)
+            self._wire.send("failing", part=part, exits=self._tally.exits)
 
     def pytest_enter_pdb(self) -> None:
         self._tracer = None

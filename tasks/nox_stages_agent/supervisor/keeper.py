@@ -67,9 +67,7 @@ class Keeper:
         status = child.wait()  # limited by whoever calls `end`
         for pump in pumps:
             pump.join(0.2)  # last words first, unless a descendant holds the pipe open
-        entry = None
-        with suppress(OSError):
-            entry = os.path.basename(self._enrolled([child.pid]).get(child.pid, "")) or None
+        entry = os.path.basename(self._enrolled([child.pid]).get(child.pid, "")) or None
         self._inbox.post("exit", rank=rank, status=status, entry=entry)
 
     def feed(self, data: bytes) -> None:
@@ -96,7 +94,9 @@ class Keeper:
         return [root, *system.descendants(root)] if root in self._family(None) else []
 
     def _enrolled(self, pids: list[int]) -> dict[int, str]:
-        return roster.local_entries(self._launch, pids) if self._launch and pids else {}
+        with suppress(OSError):  # its processes must end even if the launch's folder has been deleted
+            return roster.local_entries(self._launch, pids) if self._launch and pids else {}
+        return {}
 
     def stacks(self, root: int | None = None) -> list[dict[str, Any]]:
         """Where each Python process is, from `root` down."""
@@ -125,20 +125,24 @@ class Keeper:
         return found
 
     def _hand_over(self, entries: dict[int, str]) -> None:
-        for pid, entry in entries.items():
+        for entry in entries.values():
             with suppress(OSError):
                 roster.touch(entry + roster.STOP)
-            if system.SAVE_SIGNAL:
-                system.wake(pid)
-                system.send(pid, system.SAVE_SIGNAL)
 
         def still(*endings: str) -> list[int]:
             owing = (pid for pid, entry in entries.items() if any(os.path.exists(entry + one) for one in endings))
             return list(filter(system.is_running, owing))
 
-        if not wait_until(lambda: not still(roster.STOP), 1) and system.YIELD_SIGNAL:
-            for pid in still(roster.STOP):
-                system.send(pid, system.YIELD_SIGNAL)
+        def all_have_heard(number: int) -> bool:
+            """Signals each time, as a signal that goes to a thread of a C library has no effect."""
+            deaf = still(roster.STOP)
+            for pid in deaf if number else ():
+                system.wake(pid)
+                system.send(pid, number)
+            return not deaf
+
+        if not wait_until(lambda: all_have_heard(system.SAVE_SIGNAL), 1):
+            wait_until(lambda: all_have_heard(system.YIELD_SIGNAL), 1)
         wait_until(lambda: not still(roster.STOP, roster.SAVING), _SAVE_SECONDS)
 
     def await_stragglers(self) -> list[str]:

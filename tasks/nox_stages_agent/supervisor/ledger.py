@@ -37,6 +37,7 @@ class Ledger:
         self.collected: list[str] | None = None
         self.planned: list[str] = []
         self.maxfail = 0
+        self.pytests_cache: str | None = None
         self.recorded = 0
         self._launches: dict[str, set[int]] = {}
         self._failing: dict[str, int] = {}  # unexcused failures, and the launch of each
@@ -102,6 +103,10 @@ class Ledger:
     def failures_left(self) -> int:
         """How many more may fail before `--maxfail` ends the stage."""
         return self.maxfail - len(self._failing) if self.maxfail else len(self.planned) + 1
+
+    @property
+    def failing(self) -> list[str]:
+        return list(self._failing)
 
     def untried(self) -> list[str]:
         return [test for test in self.planned if test not in self._launches] if self.failures_left > 0 else []

@@ -13,6 +13,7 @@ class Lockstep(Pytests):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._exits: dict[int, list[Any]] = {}  # the lines at which each rank left the current test
+        self._failed_at: dict[int, list[Any]] = {}  # the same, for those that are still in its teardown
         self._announced: dict[Runner, int | None] = {}  # the test that each rank will run next
         self._deaths: dict[int, Part] = {}
         self._tests_left = -1
@@ -51,13 +52,18 @@ class Lockstep(Pytests):
         trial = self.trials.get(None)
         if trial is None:
             self.trials[None] = self.new_trial(runner, position)
-            self._exits = {}
+            self._exits, self._failed_at = {}, {}
         elif trial.test != runner.tests[position] and not self.over:
             self.on_refusal({"message": "the ranks began different tests. Switch off the plugin that reorders them."})
 
     def on_failing(self, message: Message) -> None:
         super().on_failing(message)
-        self.start_grace()
+        self._failed_at[message["runner"].rank] = message["exits"]
+        alike = sum(exits == message["exits"] for exits in self._failed_at.values())
+        if alike == self.crew.size and not self._deaths:
+            self.give_up_at = None  # no rank waits for another, so the teardown has the test's own time
+        else:
+            self.start_grace()
 
     def on_finish(self, message: Message) -> None:
         trial = self.trials.get(None)
@@ -79,15 +85,18 @@ class Lockstep(Pytests):
         # A half-done collective would pair with the next test's.
         proceed = in_step and (self.retrying or self.ledger.failures_left > 0)
         if not proceed:
-            self._dismiss()
+            self._dismiss(trial)
         for runner, position in self._announced.items():
-            runner.wire.send("next", proceed=proceed, more=self._tests_left > 0)
+            runner.wire.send("next", proceed=proceed)
             if proceed and position is not None:
                 self._begin_test(runner, position)
 
-    def _dismiss(self) -> None:
-        self.stopped_early = True
-        self.start_grace()
+    def _dismiss(self, trial: Trial) -> None:
+        """After a mere skip the session ends as any other. After a failure, its end may hang or fail for that."""
+        self._tests_left = 0
+        if any(part["outcome"] not in ("passed", "xpassed", "skipped") for part in trial.parts.values()):
+            self.stopped_early = True
+            self.start_grace()
 
     def _settle_if_all_left(self, trial: Trial) -> None:
         """With a rank gone and the rest waiting for it, there is no need to sit out the grace."""

@@ -6,7 +6,7 @@ import time
 
 from nox_stages_agent import system
 from nox_stages_agent.job import JOB_VARIABLE, Job, environment, job_from
-from nox_stages_agent.supervisor import container
+from nox_stages_agent.supervisor import container, last_failed
 from nox_stages_agent.supervisor.inbox import Inbox
 from nox_stages_agent.supervisor.keeper import Keeper
 from nox_stages_agent.supervisor.link import NoxLink
@@ -29,6 +29,7 @@ def serve_nox() -> None:
             container.hold(nox)
     except OSError as error:
         nox.emit("problem", message=f"the supervisor could not go on: {error}", parts=[])
+        Keeper(Inbox()).end()
     container.hand_back(order["hand_back"], began)
     nox.emit("done", cancelled=nox.cancelled)
 
@@ -43,14 +44,16 @@ def _run_stage(job: Job, nox: NoxLink) -> None:
     due = 0
     for number in itertools.count(1):
         if job.command and not (ledger.untried() or ledger.to_retry()):
-            return
+            break
         nox.emit("launch", number=number, due=due, retrying=number > 1 and not ledger.untried())
         before = ledger.recorded
         goes_on = Launch(job, number, ledger, nox).run()
         due = len(ledger.untried() or ledger.to_retry())
         # A launch that settled no test would only do the same again.
         if not (goes_on and due and ledger.recorded > before) or nox.cancelled:
-            return
+            break
+    if ledger.pytests_cache and ledger.failing:
+        last_failed.add(ledger.pytests_cache, ledger.failing)
 
 
 def _run_tool(order: Message, nox: NoxLink) -> None:

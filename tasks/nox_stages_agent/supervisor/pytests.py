@@ -81,7 +81,7 @@ class Pytests(Referee):
             self.retrying = True
 
     def on_configured(self, message: Message) -> None:
-        self.ledger.maxfail = message["maxfail"]
+        self.ledger.maxfail, self.ledger.pytests_cache = message["maxfail"], message["cache"]
         self.debugging |= message["debugging"]
         if message["runner"].rank == 0:
             self.emit("configured", **{key: message[key] for key in ("narrowed", "paths", "uncaptured")})
