@@ -66,8 +66,24 @@ def test_the_listing_holds_source_and_no_build_output(fresh, with_git):
 
 def test_pytests_settings_come_from_the_file_that_pytest_takes(fresh):
     fresh.write({"pyproject.toml": PROJECT, "tox.ini": "[tox]", "setup.cfg": "[tool:pytest]\ntestpaths = a 'b c'"})
-    assert pytest_config.read(fresh.root).testpaths == ["a", "b c"]
-    assert pytest_config.read(fresh.write({"pytest.ini": ""}).root).testpaths == []
+    assert pytest_config.read(fresh.root, [], []).testpaths == ["a", "b c"]
+    assert pytest_config.read(fresh.write({"pytest.ini": ""}).root, [], []).testpaths == []
+
+
+@pytest.mark.parametrize(
+    ("paths", "words", "pattern"),
+    [
+        (["tests/e2e/test_a.py::test_b"], "", "inner_*.py"),
+        (["tests/e2e", "tests/unit"], "", "outer_*.py"),
+        (["tests/e2e"], "-c pytest.ini", "outer_*.py"),
+        ([], "--config-file=tests/e2e/pytest.ini", "inner_*.py"),
+        ([], "-o python_files=given_*.py", "given_*.py"),
+    ],
+)
+def test_paths_and_words_choose_pytests_settings(fresh, paths, words, pattern):
+    text = "[pytest]\npython_files = {}_*.py"
+    fresh.write({"pytest.ini": text.format("outer"), "tests/e2e/pytest.ini": text.format("inner")})
+    assert pytest_config.read(fresh.root, paths, words.split()).python_files == [pattern]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import coverage
-from coverage.files import GlobMatcher, prep_patterns
 
 from nox_stages_agent.job import Measure
 
@@ -52,6 +51,9 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _matches(pattern: str, path: str) -> bool:
+    # Not public, so only the stages that need it depend on it.
+    from coverage.files import GlobMatcher, prep_patterns
+
     return GlobMatcher(prep_patterns([pattern])).match(path)
 
 
