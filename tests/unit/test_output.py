@@ -1,8 +1,12 @@
 """Logs, and what is kept out of them."""
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from nox_stages import secrets
 from nox_stages.run.failure_text import ranks_phrase, render
 from nox_stages.run.output import Output
+from nox_stages.run.turns import Turns
 
 
 def test_a_secret_or_colour_that_arrives_in_two_pieces_is_not_logged(tmp_path):
@@ -11,6 +15,40 @@ def test_a_secret_or_colour_that_arrives_in_two_pieces_is_not_logged(tmp_path):
         output.take(0, piece)
     output.close()
     assert (tmp_path / "output.log").read_text() == "key *** red\nno end of line"
+
+
+@given(st.lists(st.sampled_from([0, 1, 2])))
+def test_lines_that_ranks_write_in_pieces_are_shown_whole(order):
+    pieces = {rank: [b"loss", b" ", b"%d" % rank, b"\nstep", b" done\n", b"bye\n"] for rank in range(3)}
+    shown = []
+    turns = Turns(shown.append, lambda: 0)
+    for rank in order + [0, 1, 2] * 6:
+        if pieces[rank]:
+            turns.take(rank, pieces[rank].pop(0))
+    lines = b"".join(shown).decode().splitlines()
+    assert sorted(lines, key=lambda line: line[:8]) == [
+        f"[rank {rank}] {text}" for rank in range(3) for text in (f"loss {rank}", "step done", "bye")
+    ]
+
+
+def test_a_line_that_stays_open_holds_other_ranks_back_only_briefly():
+    shown, now = [], 0
+    turns = Turns(shown.append, lambda: now)
+    turns.take(0, b"(Pdb) ")
+    turns.take(1, b"waiting\n")
+    assert b"".join(shown) == b"[rank 0] (Pdb) "
+    now = 2
+    turns.advance()
+    assert b"".join(shown) == b"[rank 0] (Pdb) \n[rank 1] waiting\n"
+
+
+def test_a_ranks_last_words_are_shown_behind_an_open_line(tmp_path, capfd):
+    output = Output(tmp_path, secrets.Redactor([]), has_ranks=True, quiet=False)
+    output.all_ranks = True
+    output.take(0, b"50%")
+    output.take(1, b"out of memory\n")
+    output.close()
+    assert capfd.readouterr().out == "[rank 0] 50%\n[rank 1] out of memory\n"
 
 
 def test_a_secret_that_pytest_has_shortened_is_hidden():

@@ -39,6 +39,7 @@ class Failures:
         return kept, f"{headline}\n{shown}".strip("\n")
 
     def show(self, heading: str, text: str) -> None:
+        self._output.turns.advance(at_once=True)
         if not self._output.quiet:
             console.show(f"\n{console.paint(f'____ {heading} ____', 'bad')}\n{text}\n")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from nox_stages import console, phrases
+from nox_stages.run.turns import Turns
 from nox_stages.secrets import Redactor
 
 _ESCAPES = re.compile(phrases.ESCAPES.encode())
@@ -20,8 +21,7 @@ class Output:
         self.quiet = quiet
         self._logs: dict[str, IO[bytes]] = {}
         self._partial: dict[str, bytes] = {}
-        self._speaker: int | None = None
-        self._mid_line = False
+        self.turns = Turns(self.show)
         self.all_ranks = False  # else one rank speaks for all
         self.shown_rank = 0
 
@@ -41,7 +41,7 @@ class Output:
         """`rank` is None for the launcher."""
         self.log("launcher" if rank is None else f"rank-{rank}" if self._has_ranks else "output", data)
         if self.all_ranks and self._has_ranks and rank is not None:
-            self._show_tagged(rank, data)
+            self.turns.take(rank, data)
         elif rank == self.shown_rank or (rank is None and not ending):
             self.show(data)
 
@@ -49,19 +49,12 @@ class Output:
         if not self.quiet:
             console.relay(self._redactor.data(data))
 
-    def _show_tagged(self, rank: int, data: bytes) -> None:
-        tag = f"[rank {rank}] ".encode()
-        start = tag
-        if self._mid_line:
-            start = b"" if rank == self._speaker else b"\n" + tag
-        self._speaker, self._mid_line = rank, not data.endswith(b"\n")
-        self.show(start + data[:-1].replace(b"\n", b"\n" + tag) + data[-1:])
-
     def mark_launch(self, number: int) -> None:
         for name in list(self._logs):
             self.log(name, f"\n======== launch {number} ========\n".encode())
 
     def close(self) -> None:
+        self.turns.advance(at_once=True)
         for name, log in self._logs.items():
             with suppress(OSError), log:
                 self.log(name, b"")

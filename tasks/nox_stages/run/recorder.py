@@ -51,6 +51,7 @@ class Recorder:
 
     def take(self, event: Message) -> None:
         getattr(self, f"on_{event['kind']}", lambda _: None)(event)
+        self._output.turns.advance()  # the supervisor's signs of life are events too
 
     def on_output(self, event: Message) -> None:
         if event["rank"] is None:
@@ -142,6 +143,7 @@ class Recorder:
         )
 
     def _say(self, text: str) -> None:
+        self._output.turns.advance(at_once=True)
         if not self._output.quiet:
             console.say(text)
 
