@@ -86,7 +86,10 @@ def test_open_mpi_explains_its_refusal_of_root(make):
     machine.program("orterun")
     machine.root()
     project = without_collectives(make, REPORTS_ITSELF, 'launcher = "mpirun"')
-    assert 'launcher-args = ["--allow-run-as-root"]' in project.nox("-s", "distributed", ok=False)
+    for session in ("doctor", "distributed"):
+        assert 'launcher-args = ["--allow-run-as-root"]' in project.nox("-s", session, ok=False)
+    allowed = 'launcher = "mpirun"\nlauncher-args = ["--allow-run-as-root", "--oversubscribe"]'
+    assert "distributed: ready" in without_collectives(make, REPORTS_ITSELF, allowed).nox("-s", "doctor")
 
 
 @pytest.fixture

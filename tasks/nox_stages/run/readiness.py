@@ -1,6 +1,7 @@
 """Everything that would stop a stage on this machine, found without installing or running it."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from nox_stages.places import open_place
 from nox_stages.places.engine import find_engine
 from nox_stages.places.images import can_be_pulled, image_name
 from nox_stages.places.place import Place
+from nox_stages.places.supervisor import run_tool
 from nox_stages.plan.matrix import Cell
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
@@ -63,6 +65,7 @@ def obstacles(call: Call, cell: Cell) -> tuple[list[str], list[str]]:
             if plan.install.settings.mode == "existing":
                 with environment.provide(place, plan, Policy()) as existing:
                     station.check_launcher(station.Station(plan, place, existing))
+                    missing += _trial_launch(place, plan, existing.scripts)
             else:
                 missing += _launcher_program(place, plan)
                 notes += _launcher_package(call.project, plan)
@@ -87,11 +90,24 @@ def _is_declared(project: Project, plan: Plan, names: str) -> bool:
 def _launcher_program(place: Place, plan: Plan) -> list[str]:
     launcher = launchers.of(plan.stage)
     scripts = place.inside(environment.folder_of(place, plan) / place.scripts)
-    if not (launcher.program and needs.absent_programs(place, plan, [launcher.program], scripts)):
+    if not launcher.program or (launcher.program == "mpirun" and _is_declared(place.project, plan, _BRING_MPIRUN)):
         return []
-    if launcher.program == "mpirun" and _is_declared(place.project, plan, _BRING_MPIRUN):
+    if needs.absent_programs(place, plan, [launcher.program], scripts):
+        return [f"{launcher.program} is not on PATH. {launcher.how_to_get}"]
+    return _trial_launch(place, plan, scripts)
+
+
+def _trial_launch(place: Place, plan: Plan, scripts: str) -> list[str]:
+    """Open MPI refuses root, and more ranks than cores. Nothing is queued, or started on another machine."""
+    launcher = launchers.of(plan.stage)
+    if not launcher.program or launcher.queued or launcher.spans_machines(plan.stage):
         return []
-    return [f"{launcher.program} is not on PATH. {launcher.how_to_get}"]
+    command = [*launcher.words(plan.stage, plan.ranks or 1, ""), "true"]
+    env = {name: value for name, value in place.carry(plan.variables).items() if not name.startswith("MASTER_")}
+    trial = run_tool(place, command, env, 60, prepend={"PATH": scripts})
+    if trial.ok:
+        return []
+    return [f"`{plan.redactor().text(shlex.join(command))}` {trial.how}. {launcher.advice(trial.output)}"]
 
 
 def _launcher_package(project: Project, plan: Plan) -> list[str]:
