@@ -132,6 +132,12 @@ class Project:
     def nox(self, *words, ok=True, within=240, stdin="", **env):
         return self.start(*words, stdin=stdin, **env).finish(ok, within)
 
+    def run_pasted(self, stage, *words, **env):
+        """Runs the command that `explain` gives, and returns what it printed."""
+        output = self.nox("-s", "explain", "--", stage, "--stage-json", *words, **env)
+        [plan] = json.loads(output[output.index("[\n") : output.rindex("]") + 1])
+        return Running(["sh", "-c", plan["paste"]], self.root, self.env | env, "").finish()
+
     def read(self, name):
         return (self.root / name).read_text(encoding="utf-8")
 

@@ -81,6 +81,7 @@ class Job(NamedTuple):
     shard: list[int] | None
     durations: dict[str, float]
     only: list[str] | None
+    may_narrow: bool  # whether the user's words may choose among `only`
     known: list[Known]
     selection: Selection | None
     measure: Measure | None

@@ -13,6 +13,9 @@ import pytest
 
 import machine
 from gpu_playback import nvidia_uuid, write_tool
+from nox_stages.places.images import image_name
+from nox_stages.project.project import read_project
+from nox_stages.settings.model import Container
 from nox_stages_agent import system
 from projects import PASSING, Project, eventually
 
@@ -187,8 +190,38 @@ def test_a_vendors_packages_are_used_and_never_replaced(project):
         assert "six 0.1+vendor is inherited and stays, though the project asks for >=1.16" in project.nox("-s", "e2e")
         assert project.run("e2e")["inputs"]["packages"]["six"] == "0.1+vendor"
         assert "nothing has changed" in project.nox("-s", "e2e")
+        (project.root / ".nox/stages/envs/py_default_image-of-another").mkdir()
+        assert "1 passed" in project.run_pasted("e2e")
     finally:
         podman("rmi", project.run("e2e")["inputs"]["image_id"])
+
+
+def test_an_images_copy_of_the_project_and_its_users_packages(project):
+    image = f"""
+        FROM {machine.IMAGE}
+        RUN echo app:x:77:77::/home/app:/bin/sh >>/etc/passwd && install --directory --owner=77 /home/app
+        USER app
+        RUN site=$(python3 -m site --user-site; true) && mkdir -p $site/calc /home/app/calc && \\
+            touch $site/calc/__init__.py $site/of_the_user.py /home/app/calc/__init__.py
+        ENV PYTHONPATH=/home/app
+    """
+    test = """
+        import subprocess, sys, of_the_user
+        def test_elsewhere():
+            subprocess.run([sys.executable, "-c", "import calc; calc.two()"], cwd="/", check=True)
+    """
+    files = {"tests/e2e/test_it.py": test, "image/Containerfile": image}
+    settings = stage(project, build="image/Containerfile", context="image")
+    try:
+        output = project.make(files, settings).nox("-s", "e2e", ok=False)
+        assert "would import calc from /home/app/calc/__init__.py, and not from this checkout" in output
+        # In a flat layout setuptools installs a finder, which Python would ask after it has looked in the image.
+        (project.root / "src/calc").rename(project.root / "calc")
+        flat = project.read("pyproject.toml").replace("flit_core.buildapi", "setuptools.build_meta")
+        flat = flat.replace("flit_core", "setuptools") + 'env.PYTHONPATH = ""\n[tool.setuptools]\npackages = ["calc"]'
+        project.write({"pyproject.toml": flat}).nox("-s", "e2e")
+    finally:
+        podman("rmi", image_name(read_project(project.root), Container(build="image/Containerfile")))
 
 
 def test_a_running_container_with_the_project_at_another_path(either, running):
@@ -201,6 +234,9 @@ def test_a_running_container_with_the_project_at_another_path(either, running):
     either.make({"tests/e2e/test_it.py": test}, stage(either, name=name))
     either.nox("-s", "e2e", "coverage-report")
     assert either.covered() == {"two"}
+    assert "1 passed" in either.run_pasted("e2e", "--stage-env", "PYTHONDONTWRITEBYTECODE=1")
+    podman("exec", name, "mkdir", "-p", "/usr/lib/python3/dist-packages/new-1.dist-info")
+    assert "what is installed in the container changed" in either.nox("-s", "e2e")
 
     nox = either.write({"tests/e2e/test_it.py": WAITS}).start("-s", "e2e")
     await_the_test(either, nox)
@@ -214,6 +250,7 @@ def test_a_running_container_that_cannot_serve(project, running):
         ("no-such-container", "does not exist in podman"),
         (running(), "is not mounted in the container"),
         (running(f"--volume={project.root}:/elsewhere:ro"), "may not write to /elsewhere"),
+        (running(f"--volume={project.root}:/elsewhere", "--user=77"), "or as the user who runs Nox"),
     ]:
         project.make({"tests/e2e/test_it.py": PASSING}, stage(project, name=name))
         assert message in project.nox("-s", "e2e", ok=False)

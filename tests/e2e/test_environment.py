@@ -1,7 +1,6 @@
 """The variables that tests see, and `explain`."""
 
 import json
-import subprocess
 
 from projects import PASSING
 
@@ -57,7 +56,8 @@ def test_explain_gives_a_command_that_runs_the_stage_without_us(make):
         "tests/e2e/test_other.py": "def test_other(): assert False",
         "tests/distributed/test_ranks.py": "import os\ndef test_rank(): open('rank' + os.environ['RANK'], 'w')",
     }
-    project = make(files, SETTINGS + '[tool.nox-stages.stages.distributed]\nlauncher = "local"')
+    before = 'before = [["sh", "-c", "printf %s \\"$VIRTUAL_ENV\\" > prepared"]]'
+    project = make(files, SETTINGS + f'[tool.nox-stages.stages.distributed]\nlauncher = "local"\n{before}')
     project.nox("-s", "install")
     output = project.nox("-s", "explain", "--", "--stage-json", PYTEST_ADDOPTS="--co")
     plans = {plan["stage"]: plan for plan in json.loads(output[output.index("[\n") : output.rindex("]") + 1])}
@@ -66,9 +66,8 @@ def test_explain_gives_a_command_that_runs_the_stage_without_us(make):
     assert plans["unit"]["install"]["test_dependencies"] == "the group test"
     assert not (project.root / "stage-results").exists()
     for stage in ("unit", "distributed"):
-        subprocess.run(
-            ["sh", "-c", plans[stage]["paste"]], env=project.env | {"PYTEST_ADDOPTS": "--co"}, check=True, timeout=120
-        )
+        project.run_pasted(stage, PYTEST_ADDOPTS="--co")
+    assert project.read("prepared") == str(project.root / ".nox/stages/envs/py_default")
     assert json.loads(project.read("seen.json"))["ODD"] == "a 'b' $HOME; c"
     assert sorted(path.name for path in project.root.glob("rank?")) == ["rank0", "rank1"]
     assert "from env of the stage" in project.nox("-s", "explain", "--", "unit")

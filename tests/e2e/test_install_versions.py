@@ -129,3 +129,17 @@ def test_a_locked_commit_stands_when_its_branch_moves_on(fresh, tmp_path):
     lock(fresh)
     library.write({"library.py": "ANSWER = 2\n"}).commit()
     fresh.nox("-s", "unit")
+
+
+def test_a_lock_whose_default_group_conflicts_with_the_tests(fresh):
+    for version in ("1.0", "2.0"):
+        wheel(fresh.root / "wheels", "stages_leaf", version)
+    settings = """
+        dev = ["stages_leaf==2.0"]
+        [tool.uv]
+        find-links = ["wheels"]
+        conflicts = [[{ group = "dev" }, { group = "test" }]]
+    """
+    lock(fresh.make({"tests/test_a.py": PASSING}, settings, deps=["stages_leaf==1.0"]))
+    fresh.nox("-s", "unit")
+    assert installed(fresh, "py_default")["stages_leaf"] == "1.0"

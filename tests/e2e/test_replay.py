@@ -89,3 +89,10 @@ def test_it_drops_no_failure_of_collection_and_finds_a_test_whose_id_was_hidden(
         "tests/sub/test_inner.py::test_inner": "failed",
         "tests/test_gone.py": "not-run",
     }
+
+
+def test_words_choose_among_the_recorded_tests(make):
+    project = make({"tests/test_it.py": "import calc\ndef test_one(): assert calc.one()\ndef test_two(): assert 0"})
+    project.nox("-s", "unit", "--", "tests", ok=False)
+    for words in (["-k", "one"], ["tests/test_it.py::test_one"]):
+        assert ": 1 passed (" in project.nox("-s", "replay", "--", project.run("unit")["id"], *words)

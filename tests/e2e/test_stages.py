@@ -304,3 +304,15 @@ def test_broken_settings_fail_our_sessions_and_spare_the_projects_own(make):
     )
     assert "stages.unit.worker. Did you mean workers?" in project.nox(ok=False)
     project.nox("-s", "own")
+
+
+def test_an_ignored_id_takes_its_parameters_and_no_other_test(make):
+    tests = """
+        import calc, pytest
+        @pytest.mark.parametrize("number", [1, 2])
+        def test_load(number): assert False
+        def test_load_checkpoint(): assert calc.one()
+    """
+    project = make({"tests/test_it.py": tests}, '[tool.nox-stages]\nignore = ["tests/test_it.py::test_load"]')
+    project.nox("-s", "unit")
+    assert project.outcomes("unit") == {"test_load_checkpoint": "passed"}

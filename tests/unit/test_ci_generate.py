@@ -220,8 +220,10 @@ def test_a_project_in_a_folder_of_its_repository(workflow, capfd):
     generate(call(project.make(TESTS, f'[tool.nox-stages]\n{workflows.PINNED}ci.branch = "trunk"')))
     warnings = capfd.readouterr().err
     assert 'set ci.directory = "project"' in warnings and "no branch trunk" in warnings
-    generate(call(project.make(TESTS, f'[tool.nox-stages]\n{workflows.PINNED}ci.directory = "project/"')))
+    settings = 'ci.directory = "project/"\nci.cache = ["data", "!data/big", "~/.cache/a"]'
+    generate(call(project.make(TESTS, f"[tool.nox-stages]\n{workflows.PINNED}{settings}")))
     assert "no branch" not in capfd.readouterr().err
     unit = workflows.read(top.root)["jobs"]["unit"]
     assert [step["working-directory"] for step in unit["steps"] if "run" in step] == ["project"]
     assert inputs_of(unit, "actions/upload-artifact")["path"] == "project/stage-results/runs"
+    assert inputs_of(unit, "actions/cache")["path"].split() == ["project/data", "!project/data/big", "~/.cache/a"]

@@ -64,3 +64,9 @@ def test_only_a_complaint_about_python_means_that_it_is_missing(complaint, expec
 def test_an_old_python_is_named():
     error = no_python("the image x", Container(image="x"), ["nox-stages: too old: 3.9.2", "not found"])
     assert "is 3.9.2, and 3.10 or newer is needed" in str(error)
+
+
+def test_a_member_of_a_workspace_gets_the_whole_of_it(tmp_path):
+    Project(tmp_path).write({"pyproject.toml": '[tool.uv.workspace]\nmembers = ["member"]', "uv.lock": ""})
+    mounts = [option for option in options_for(tmp_path / "member") if option.startswith("--mount=")]
+    assert mounts == [f"--mount=type=bind,source={tmp_path},target={tmp_path}"]

@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+import re
 import shlex
 from typing import Any
 
@@ -107,7 +108,13 @@ class Workflow:
     def _downloads_cache(self, job: Job, paths: tuple[str, ...]) -> Node:
         prefix = f"downloads-{job.id}-"
         digest = _expression(f"hashFiles({events.quoted(self._path('pyproject.toml'))})")
-        return _action("actions/cache", {"path": "\n".join(paths), "key": prefix + digest, "restore-keys": prefix})
+        folders = "\n".join(map(self._cached, paths))
+        return _action("actions/cache", {"path": folders, "key": prefix + digest, "restore-keys": prefix})
+
+    def _cached(self, path: str) -> str:
+        if path.startswith("!"):
+            return "!" + self._cached(path[1:])
+        return path if re.match(r"[~/$]|\w:", path) else self._path(path)
 
     def _job(self, job: Job) -> Node:
         name = job.cell.stage

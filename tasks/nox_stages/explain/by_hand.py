@@ -3,16 +3,15 @@
 import math
 import os
 import shlex
-import shutil
 
 from msgspec.structs import replace
 
 from nox_stages import launchers
 from nox_stages.places.images import image_name
 from nox_stages.places.new_container import run_options
+from nox_stages.places.place import Place
 from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan
-from nox_stages.project.project import Project
 from nox_stages.run import job
 from nox_stages_agent import system
 from nox_stages_agent.job import FREE_PORT
@@ -35,6 +34,7 @@ def _leaving_out(plan: Plan) -> list[str]:
         return []
     own, others = plan.selection.own, plan.selection.others
     paths = [path for share in others if share.marker is None for path in share.paths]
+    paths += [path for path in plan.stage.ignore if "::" in path]
     if not own.paths:
         paths += [path for path in plan.selection.never if path not in plan.stage.ignore]
     words = [f"--deselect={path}" if "::" in path else f"--ignore={path}" for path in paths]
@@ -52,42 +52,40 @@ def command(plan: Plan, python: str) -> list[str]:
     return [*(word.replace(FREE_PORT, _USUAL_PORT) for word in launcher), *words]
 
 
-def _assignments(plan: Plan, python: str) -> list[str]:
+def _assignments(place: Place, plan: Plan, python: str) -> list[str]:
     """Already quoted. What comes from the shell stays there, so that no secret is printed."""
     words = [f"-u {shlex.quote(name)}" for name in plan.left_out]
-    for name, one in plan.variables.items():
-        if one.secret and not one.from_shell and name.isidentifier():
+    ours = {name: one for name, one in plan.variables.items() if not one.from_shell}
+    for name, value in place.carry(ours).items():
+        if ours[name].secret and name.isidentifier():
             words.append(f'{name}="${name}"')
-        elif not one.from_shell:
-            words.append(shlex.quote(f"{name}={one.value.replace(FREE_PORT, _USUAL_PORT)}"))
+        else:
+            words.append(shlex.quote(f"{name}={value.replace(FREE_PORT, _USUAL_PORT)}"))
     if plan.ranks:
         words.append(f"LOCAL_WORLD_SIZE={math.ceil(plan.ranks / plan.stage.nodes)}")
     if folder := os.path.dirname(python):
         words.append(f'PATH={shlex.quote(folder)}:"$PATH"')
+    if plan.install.settings.mode != "existing":
+        words.append(shlex.quote(f"VIRTUAL_ENV={os.path.dirname(folder)}"))
     return words
 
 
-def _into_the_container(project: Project, plan: Plan) -> list[str]:
-    container = plan.container
+def _into_the_container(place: Place, engine: str, plan: Plan) -> list[str]:
+    container, project = plan.container, place.project
     assert container
-    engine = container.engine or ("docker" if shutil.which("docker") else "podman")
-    carried = (name for name, one in plan.variables.items() if one.from_shell and one.origin != variables.MACHINE)
-    passed = [f"--env={name}" for name in carried]
+    of_the_shell = {name: one for name, one in plan.variables.items() if one.from_shell or one.secret}
+    passed = [f"--env={name}" for name, one in of_the_shell.items() if one.origin != variables.MACHINE]
     if container.name:
-        return [engine, "exec", f"--workdir={plan.folder}", *passed, container.name]
-    return [
-        engine,
-        "run",
-        "--rm",
-        *run_options(project, plan),
-        *passed,
-        "--entrypoint=",
-        image_name(project, container),
-    ]
+        return [engine, "exec", f"--workdir={place.inside(plan.folder)}", *passed, container.name]
+    options = [*run_options(project, plan), *passed, "--entrypoint="]
+    return [engine, "run", "--rm", *options, image_name(project, container)]
 
 
-def shell_line(project: Project, plan: Plan, python: str) -> str:
-    line = " ".join(["env", *_assignments(plan, python), shlex.join(command(plan, python))])
+def shell_line(place: Place, engine: str, plan: Plan, python: str) -> str:
+    before = [[python if name in ("python", "python3") else name, *words] for name, *words in plan.stage.before]
+    commands = [shlex.join(words) for words in (*before, command(plan, python))]
+    run = shlex.join(["sh", "-c", " && ".join(commands)]) if before else commands[0]
+    line = " ".join(["env", *_assignments(place, plan, python), run])
     if plan.container:
-        line = shlex.join([*_into_the_container(project, plan), "sh", "-c", line])
+        line = shlex.join([*_into_the_container(place, engine, plan), "sh", "-c", line])
     return f"(cd {shlex.quote(str(plan.folder))} && {line})"

@@ -1,7 +1,10 @@
 """What an environment must pass before a stage runs in it."""
 
+import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from nox_stages import console
 from nox_stages.errors import StageError
@@ -10,7 +13,14 @@ from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan.install import uses_xdist
 from nox_stages.plan.plan import Plan
+from nox_stages.project import workspace
+from nox_stages.project.project import Project
 from nox_stages.settings.model import Stage
+
+_ORIGINS = """
+import importlib.util, json, sys
+print("\\n" + json.dumps({name: getattr(importlib.util.find_spec(name), "origin", None) for name in sys.argv[1:]}))
+"""
 
 
 def _tools(stage: Stage) -> list[str]:
@@ -33,6 +43,32 @@ def refuse_old_tools(stage: Stage, facts: Facts, advice: str) -> None:
                 f"the environment has {name} {facts.packages[name]}, and the suite needs {OLDEST[name]} or newer. "
                 f"{advice}"
             )
+
+
+def refuse_another_copy(place: Place, plan: Plan, facts: Facts, packaged: list[str]) -> None:
+    """An image often holds the project as it was when the image was built, and may put that on PYTHONPATH."""
+    project, installed = place.project, facts.layout
+    if installed is None:
+        return
+    paths = [project.root / path for path in packaged]
+    tops, folders = installed.names(), installed.folders
+    names = [path.stem for path in paths if path.stem in tops or place.inside(path.parent) in folders]
+    command = [facts.executable, "-c", _ORIGINS, *filter(str.isidentifier, names)]
+    answer = run_tool(place, command, place.carry(plan.variables), 120, cwd=project.workshop)
+    origins: dict[str, str | None] = {}
+    with suppress(ValueError):  # a finder that fails here will fail in the tests too
+        origins = json.loads(answer.stdout.strip().rpartition("\n")[2])
+    for name, origin in origins.items():
+        if origin and os.path.isabs(origin) and not _is_ours(project, place.outside(origin)):
+            raise StageError(
+                f"the tests would import {name} from {origin}, and not from this checkout. If PYTHONPATH leads "
+                'there, set `env.PYTHONPATH` without that folder, or to "". Otherwise remove that copy.'
+            )
+
+
+def _is_ours(project: Project, path: Path | None) -> bool:
+    homes = (workspace.top(project.root), project.workshop)
+    return path is not None and any(path.resolve().is_relative_to(home.resolve()) for home in homes)
 
 
 def verify(place: Place, plan: Plan, facts: Facts, env: Mapping[str, str]) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from nox_stages import files
 from nox_stages.install import local
 from nox_stages.plan.install import InstallPlan
-from nox_stages.project import declared
+from nox_stages.project import declared, workspace
 from nox_stages.project.project import Project
 from nox_stages.project.test_needs import DEV_NAMES, TEST_NAMES
 from nox_stages.settings.model import listed
@@ -107,6 +107,9 @@ class Commands:
             )
         if plan.lock:
             words = ["export", "--frozen", "--no-hashes", "--no-emit-local", f"--python={self._python}"]
+            # The default groups may pin test tools too, unless they can conflict with those that were asked for.
+            if workspace.settings_in(local.uvs_home(self._project, plan)).get("conflicts"):
+                words.append("--no-default-groups")
             words += [f"--group={name}" for name in plan.tests.groups]
             words += [f"--extra={name}" for name in plan.tests.extras]
             return Step(f"reading {plan.lock}", [*words, *output], self._advice())

@@ -11,6 +11,8 @@ from packaging.version import InvalidVersion
 
 from nox_stages import console, files
 from nox_stages.install.facts import Facts
+from nox_stages.places.place import Place
+from nox_stages.places.supervisor import run_tool
 from nox_stages.project.project import canonical
 
 # sh runs the second line, and to Python it is a string. Unlike `#!`, this takes any path.
@@ -25,6 +27,20 @@ import {module}
 if __name__ == "__main__":
     sys.exit({module}.{function}())
 """
+# setuptools puts its finder of an editable project last, where an image's older copy of the project would win.
+_EDITABLES_FIRST = (
+    "import sys; sys.meta_path.sort(key=lambda one: not getattr(one, '__module__', '').startswith('__editable__'))\n"
+)
+_LIST_PACKAGES = """
+import os, sys
+folders = [one for one in sys.path if one.endswith(("site-packages", "dist-packages")) and os.path.isdir(one)]
+print({one: sorted(name for name in os.listdir(one) if name.endswith(("-info", ".pth"))) for one in folders})
+"""
+
+
+def listing(place: Place) -> str:
+    """What a container's own Python has. Its image's id does not tell, as it may be running or have volumes."""
+    return run_tool(place, [place.own_python(), "-c", _LIST_PACKAGES], {}, 120, cwd=place.project.workshop).stdout
 
 
 def never_installed(inherited: Facts, project_name: str) -> list[str]:
@@ -58,7 +74,7 @@ def unmet(facts: Facts, requirements: Iterable[str], extras: Sequence[str]) -> I
 
 def link_packages(inherited: Facts, site: Path) -> None:
     """Unlike --system-site-packages, this also works where the image's Python is itself a venv."""
-    lines = [f"import site; site.addsitedir({folder!a})\n" for folder in inherited.package_folders]
+    lines = [_EDITABLES_FIRST, *(f"import site; site.addsitedir({one!a})\n" for one in inherited.package_folders)]
     files.write_whole(site / "zy_nox_stages_inherited.pth", "".join(lines))
 
 

@@ -54,6 +54,8 @@ class Refresh:
         stamp = self._up_to_date(in_use, patience)
         pinned_in = self._install.lock or self._install.tests.origin
         checks.refuse_old_tools(self._plan.stage, stamp.facts, f"Raise the project's pin on it (see {pinned_in}).")
+        if self._place.image or self._install.settings.inherit_packages:
+            checks.refuse_another_copy(self._place, self._plan, stamp.facts, stamp.packaged)
         code = self._install.settings.verify
         if code and code not in stamp.verified:
             checks.verify(self._place, self._plan, stamp.facts, self._env | self._place.carry(self._plan.variables))
@@ -129,6 +131,8 @@ class Refresh:
             found["the interpreter"] = str(python.stat().st_mtime_ns) if python.exists() else "gone"
         if self._install.settings.inherit_packages and not self._install.python:
             found["the interpreter to inherit from"] = place.own_python()
+            if place.image:
+                found["what is installed in the container"] = files.digest(inheritance.listing(place).encode())
         for folder in filter(None, map(place.outside, facts.package_folders)):
             names = os.listdir(folder) if folder.is_dir() else []
             installed = "/".join(sorted(name for name in names if name.endswith(("-info", ".pth"))))

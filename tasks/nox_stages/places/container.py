@@ -14,6 +14,7 @@ from nox_stages.places.engine import Engine
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan import variables
+from nox_stages.project import workspace
 from nox_stages.project.project import Project
 from nox_stages.settings.model import Container
 from nox_stages_agent import system
@@ -24,6 +25,7 @@ def python_candidates(container: Container) -> list[str]:
 
 
 VERSION_CHECK = "import sys; sys.version_info >= (3, 10) or sys.exit('nox-stages: too old: ' + sys.version.split()[0])"
+_FIRST_READ_ONLY = "import os, sys; print(next((one for one in sys.argv[1:] if not os.access(one, os.W_OK)), ''))"
 
 
 def no_python(where: str, container: Container, errors: list[str]) -> StageError:
@@ -43,6 +45,10 @@ def lacks_python(python: str, errors: str) -> bool:
     return "nox-stages: too old" in errors or bool(re.search(named + r".*(not found|no such file)", errors, re.I))
 
 
+def key_of_image(image_id: str) -> str:
+    return f"image-{image_id.removeprefix('sha256:')[:12]}"
+
+
 class InContainer(Place):
     scripts, exe, separator = "bin", "", ":"
     exec_options: tuple[str, ...] = ()
@@ -52,7 +58,7 @@ class InContainer(Place):
         self.engine = engine
         self.id: str = details["Id"]
         self.image = details["Image"].removeprefix("sha256:")
-        self.key = f"image-{self.image[:12]}"
+        self.key = key_of_image(self.image)
         self._python = python
         self._memory_limit = files.table(details, "HostConfig").get("Memory") or 0
         # The deepest mount holds a path. Docker Desktop shows the host's folders under a prefix.
@@ -114,8 +120,21 @@ class InContainer(Place):
         return [*enter, self._python, "-I", "-S", main], os.environ
 
     def hand_back(self) -> list[str]:
-        root, workshop = self.project.root, self.project.workshop
-        return [self.inside(folder) for folder in (root, *([] if workshop.is_relative_to(root) else [workshop]))]
+        top, workshop = workspace.top(self.project.root), self.project.workshop
+        top = top if self.mounted(top) else self.project.root
+        return [self.inside(folder) for folder in (top, *([] if workshop.is_relative_to(top) else [workshop]))]
+
+    def ask_python(self, code: str, *words: str) -> str:
+        """What a snippet prints, with the standard library alone."""
+        return self.engine.ask("exec", self.id, self._python, "-I", "-S", "-c", code, *words).output.strip()
+
+    def refuse_read_only(self) -> None:
+        folders = map(self.inside, (self.project.root, self.project.workshop))
+        if folder := self.ask_python(_FIRST_READ_ONLY, *folders):
+            raise StageError(
+                f"the container may not write to {folder}. Mount the project read-write, "
+                "and start the container as root or as the user who runs Nox (`--user`)."
+            )
 
     def handing_back(self) -> list[str]:
         """Python's arguments to hand back what a supervisor that was killed could not."""

@@ -4,12 +4,12 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nox_stages import console
+from nox_stages import console, files
 from nox_stages.errors import StageError
 from nox_stages.places.container import (
     VERSION_CHECK,
@@ -23,6 +23,7 @@ from nox_stages.places.images import image_id
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import Supervisor
 from nox_stages.plan.plan import Plan
+from nox_stages.project import workspace
 from nox_stages.project.project import Project
 from nox_stages.settings.model import listed
 
@@ -31,6 +32,13 @@ if TYPE_CHECKING:
 
 _SHARED_MEMORY = "8g"  # the engines' 64 MB kills data loaders, and memory is taken only as it is used
 _INSTALLER_PATHS = ("UV_FIND_LINKS", "UV_CONSTRAINT", "UV_OVERRIDE", "UV_BUILD_CONSTRAINT", "UV_CONFIG_FILE")
+_USER_OPTIONS = ("--user", "-u", "--userns")
+_USER_BASE = """
+import os, pwd, sys
+homes = (one.pw_dir for one in pwd.getpwall() if sys.argv[1] in (one.pw_name, str(one.pw_uid)))
+base = os.environ.get("PYTHONUSERBASE") or os.path.join(next(homes, "/"), ".local")
+print(base if os.path.isdir(os.path.join(base, "lib")) else "")
+"""
 
 
 class _Start(Place):
@@ -61,7 +69,7 @@ def _mount(path: Path, *flags: str) -> str:
 
 
 def _mounts(project: Project, plan: Plan) -> list[str]:
-    """The project, and read-only what the installer is told to read elsewhere."""
+    """The project or its uv workspace, and read-only what the installer is told to read elsewhere."""
     install = plan.install.settings
     named = [
         *install.find_links,
@@ -73,13 +81,15 @@ def _mounts(project: Project, plan: Plan) -> list[str]:
         named += re.split("[, ]", plan.installer_variables[name].value) if name in plan.installer_variables else []
     named = [path.removeprefix("file://") for path in named]
     paths = {(project.root / path).resolve() for path in named if path and "://" not in path}
-    writable = [project.root, *([] if project.workshop.is_relative_to(project.root) else [project.workshop])]
     assert plan.container
     theirs = {piece for option in plan.container.options for piece in re.split("[:,=]", option)}
+    top = workspace.top(project.root)
+    top = project.root if str(top) in theirs else top
+    writable = [top, *([] if project.workshop.is_relative_to(top) else [project.workshop])]
     readable = [
         path
         for path in sorted(paths)
-        if path.exists() and not project.root.is_relative_to(path) and not path.is_relative_to(project.root)
+        if path.exists() and not project.root.is_relative_to(path) and not path.is_relative_to(top)
     ]
     return [
         *map(_mount, writable),
@@ -87,20 +97,20 @@ def _mounts(project: Project, plan: Plan) -> list[str]:
     ]
 
 
+def _given(options: Sequence[str], *names: str) -> bool:
+    return any(option.partition("=")[0] in names for option in options)
+
+
 def run_options(project: Project, plan: Plan) -> list[str]:
     assert plan.container
     options = plan.container.options
-
-    def given(*names: str) -> bool:
-        return any(option.partition("=")[0] in names for option in options)
-
     shares_ipc = re.search(r"--ipc[= ](host|container:|ns:|none)", " ".join(options))
     return [
         *_mounts(project, plan),
         f"--workdir={_target(project.root)}",
-        *([] if given("--shm-size") or shares_ipc else [f"--shm-size={_SHARED_MEMORY}"]),
+        *([] if _given(options, "--shm-size") or shares_ipc else [f"--shm-size={_SHARED_MEMORY}"]),
         # The image's own user could not write to the checkout. What root leaves there is handed back.
-        *([] if given("--user", "-u", "--userns") else ["--user=0"]),
+        *([] if _given(options, *_USER_OPTIONS) else ["--user=0"]),
         *options,
     ]
 
@@ -136,9 +146,20 @@ def started(project: Project, plan: Plan, grant: "Grant | None", image: str | No
             console.say(f"in a new container of {label} ({engine.name}, {image.removeprefix('sha256:')[:12]})")
             place = InContainer(project, engine, details, python)
             tidying.callback(_tidy_up_if_it_died, first, place, run)
+            if _given(container.options, *_USER_OPTIONS):
+                place.refuse_read_only()
+            else:
+                _keep_the_users_packages(place, image)
             yield place
             return
     raise no_python(label, container, errors)
+
+
+def _keep_the_users_packages(place: InContainer, image: str) -> None:
+    """As root, Python would miss what the image's own user installed with `pip install --user`."""
+    user = str(files.table(place.engine.inspect("image", image), "Config").get("User") or "").partition(":")[0]
+    if user not in ("", "0", "root") and (base := place.ask_python(_USER_BASE, user)):
+        place.exec_options = (f"--env=PYTHONUSERBASE={base}",)
 
 
 def _cause(engine: Engine, name: str, run: list[str], error: str) -> str:

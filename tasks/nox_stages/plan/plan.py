@@ -41,6 +41,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     no_venv: bool = False
     devices: Devices | None = None
     only: tuple[str, ...] | None = None
+    may_narrow: bool = False  # whether the words may choose among `only`
     of_a_shard: bool = False  # whether `only` was one
     pins: tuple[str, ...] | None = None
     apart: bool = False  # in an environment of its own
@@ -112,8 +113,6 @@ def _ranks(stage: Stage, request: Request) -> tuple[Cell, str, list[str]]:
 
 
 def _leaving_out(path: str) -> str:
-    if "::" in path:
-        return f"--deselect={path}"
     return f"--ignore-glob={path}" if "*" in path else f"--ignore={path}"
 
 
@@ -128,11 +127,12 @@ def _pytest_words(project: Project, name: str, options: Options) -> tuple[list[s
     words = [*own.paths, *(["--rootdir=."] if stage.source else [])]
     if stage.marker:
         words += ["-m", stage.marker]
-    words += map(_leaving_out, stage.ignore)
+    # The plugin leaves out test ids: pytest's --deselect would also take every test whose name begins alike.
+    words += [_leaving_out(path) for path in stage.ignore if "::" not in path]
     if stage.workers and not stage.in_lockstep:
         words += ["-n", str(stage.workers)]
     never = [] if stage.source else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
-    never += [path for path in stage.ignore if "::" not in path and "*" not in path]
+    never += [path for path in stage.ignore if "::" in path or "*" not in path]
     chosen = Selection(own, selection.taken_from(project, name), never, list(options.words))
     return [*words, *stage.pytest_args, *options.words], chosen
 

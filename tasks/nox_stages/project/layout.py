@@ -28,6 +28,10 @@ class Installed(msgspec.Struct, frozen=True):
     locations: list[str] = []  # from which `top_level` is imported
     requires: list[str] = []
 
+    def names(self) -> set[str]:
+        """The top-level names that it is known to provide."""
+        return {*self.top_level, *(module.split("/")[0].removesuffix(".py") for module in self.modules)}
+
 
 def _importable(folder: Path) -> list[Path]:
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
@@ -89,10 +93,9 @@ def _homes(project: Project) -> list[Path]:
 
 def _originals(project: Project, installed: Installed, homes: list[Path]) -> list[Path]:
     """Where each installed name comes from."""
-    names = {*installed.top_level, *(module.split("/")[0].removesuffix(".py") for module in installed.modules)}
     renamed = project.tool("setuptools", "package-dir")
     found = [project.root / path for name, path in renamed.items() if name and isinstance(path, str)]
-    for name in sorted(names - renamed.keys()):
+    for name in sorted(installed.names() - renamed.keys()):
         usual = [path for home in homes for path in (home / name, home / f"{name}.py") if _holds_code(path)]
         found += usual[:1] or _searched_for(project, name, installed)
     return found

@@ -26,3 +26,8 @@ def lock_file(root: Path) -> str | None:
         if os.path.isfile(home / "uv.lock"):
             return "../" * levels + "uv.lock" if home == root or root in members(home, settings_in(home)) else None
     return None
+
+
+def top(root: Path) -> Path:
+    """The folder that holds that lock file, else the project's own."""
+    return Path(os.path.normpath(root / (lock_file(root) or "uv.lock"))).parent

@@ -150,7 +150,9 @@ class Replanner:
 
     def plan(self, words: tuple[str, ...]) -> tuple[Project, Plan]:
         call, then, settings = self._call, self._then, self._call.project.settings
-        words = (*(path for path in self._paths() if path not in words), *words)
+        new = set(words) - set(then.words)
+        if not any(os.path.exists(word.partition("::")[0]) for word in new):
+            words = (*(path for path in self._paths() if path not in words), *words)
         self._note_circumstances(words)
         tests = self._tests()
         # Recorded tests stand in the order in which they were planned, so they are not shuffled or sharded again.
@@ -170,6 +172,7 @@ class Replanner:
         if then.backend and re.fullmatch(r"[a-z]{1,20}", then.backend) and not then.devices:
             shell["BACKEND"] = then.backend
         request = replace(request, shell=shell, only=tests, of_a_shard=bool(then.shard), pins=self._pins(), apart=True)
+        request = replace(request, may_narrow=bool(new))
         restored, unmatched = variables.restore(then, make_plan(project, request))
         self.unmatched += unmatched
         options = replace(options, env=(*restored.items(), *options.env))

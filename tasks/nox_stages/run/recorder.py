@@ -199,6 +199,8 @@ class Recorder:
         return any(len({one.launch for one in attempts}) < len(attempts) for attempts in self._attempts.values())
 
     def _recorded_files_that_have_gone(self) -> list[str]:
+        if self._plan.request.may_narrow and self.narrowed:
+            return []
         files = [one for one in self._plan.request.only or () if "::" not in one and one != "."]
         present = {holder for test in self.planned for holder in holders_of(test)} if files else set()
         return [one for one in files if one not in present]

@@ -90,6 +90,8 @@ class Selector:
             inside = not share.paths or any(_within(where, path) for path in share.paths)
             return inside and _is_marked(item, share.marker)
 
+        if any(_within(where, excluded) for excluded in self._excluded if "::" in excluded):
+            return False
         # Our own marker is on the command line too, but a user's `-m` replaces that one.
         return _is_marked(item, self._own.marker) and not any(map(takes, self._others))
 

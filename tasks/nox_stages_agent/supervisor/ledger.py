@@ -37,6 +37,7 @@ class Ledger:
         self.collected: list[str] | None = None
         self.planned: list[str] = []
         self.maxfail = 0
+        self.narrowed = False
         self.pytests_cache: str | None = None
         self.recorded = 0
         self._launches: dict[str, set[int]] = {}
@@ -50,6 +51,9 @@ class Ledger:
         cut = ""
         if job.only is not None:
             tests = _found_again(job.only, collected)
+            if job.may_narrow and self.narrowed:
+                chosen = set(collected)
+                tests = [test for test in tests if test in chosen]
         if job.shard or job.seed is not None:
             from nox_stages_agent.supervisor import schedule
 

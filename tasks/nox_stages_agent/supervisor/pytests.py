@@ -82,6 +82,7 @@ class Pytests(Referee):
 
     def on_configured(self, message: Message) -> None:
         self.ledger.maxfail, self.ledger.pytests_cache = message["maxfail"], message["cache"]
+        self.ledger.narrowed = message["narrowed"]
         self.debugging |= message["debugging"]
         if message["runner"].rank == 0:
             self.emit("configured", **{key: message[key] for key in ("narrowed", "paths", "uncaptured")})

@@ -21,6 +21,8 @@ BOTH_TOOLS = pytest.mark.parametrize("program", ["amd-smi", "rocm-smi"])
         ({"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"}, []),
         ({"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}, ["0"]),
         ({"CUDA_VISIBLE_DEVICES": "1"}, ["2"]),
+        ({"GPU_DEVICE_ORDINAL": "1"}, ["2"]),
+        ({"GPU_DEVICE_ORDINAL": "1", "ROCR_VISIBLE_DEVICES": "1"}, ["2"]),
         ({"HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "1"}, ["3"]),
     ],
 )
