@@ -102,6 +102,8 @@ def _foresees(match: str | None, error: str) -> bool:
         return True
     try:
         # As a regular expression, text such as "[rank0]" finds one letter in nearly any error.
-        return any(len(found[0]) > 1 for found in re.finditer(match, error))
+        lengths = {len(found[0]) for found in re.finditer(match, error)}
+        looks_ahead = 0 in lengths and not re.search(match, "")
+        return looks_ahead or max(lengths, default=0) > 1
     except (re.error, OverflowError, RecursionError):  # plain text that is no regular expression
         return False

@@ -123,6 +123,23 @@ def test_a_skip_on_one_rank_hides_nothing_at_the_end_of_its_session(make, ending
     assert said in str(project.run("distributed")["problems"])
 
 
+def test_a_skip_on_one_rank_is_not_blamed_for_a_teardown_that_waits_for_it(make):
+    project = on_mpi(
+        make,
+        """
+        @pytest.fixture(scope="module", autouse=True)
+        def group():
+            yield
+            total(1)
+        @pytest.mark.skipif(rank != 0, reason="once is enough")
+        def test_first_rank(): calc.one()
+        def test_last(): pass
+        """,
+    )
+    project.nox("-s", "distributed")
+    assert set(project.outcomes("distributed").values()) == {"passed"}
+
+
 def test_a_rank_that_is_stopped_after_an_expected_failure_is_named(make):
     project = without_collectives(
         make, "@pytest.mark.xfail\ndef test_it():\n    assert calc.one() > rank; time.sleep(600)"

@@ -114,7 +114,12 @@ def test_broken_settings_are_named(make, text, cause):
 
 
 @pytest.mark.parametrize(
-    "keys", ['include = ["src/calc/*"]', 'source = ["src"]\nomit = [".nox/*", "*/site-packages/*"]']
+    "keys",
+    [
+        'include = ["src/calc/*"]',
+        'source = ["src"]\nomit = [".nox/*", "*/site-packages/*"]',
+        'include = ["*/calc/*", "*/pluggy/*"]\nomit = ["*/site-packages/*"]',
+    ],
 )
 def test_patterns_for_the_checkout_hold_for_the_wheel(make, keys):
     project = make(
@@ -123,6 +128,7 @@ def test_patterns_for_the_checkout_hold_for_the_wheel(make, keys):
     )
     project.nox("-s", "unit", "coverage-report")
     assert project.covered() == {"one"}
+    assert list(project.report()["files"]) == ["src/calc/__init__.py"]
 
 
 def test_settings_may_refer_to_the_stages_variables(make):

@@ -204,6 +204,40 @@ def test_a_listed_failure_does_not_make_a_stage_green(make, files, said):
     assert said in project.nox("-s", "unit", ok=False)
 
 
+def test_a_plugin_that_adds_its_verdict_to_pytests_is_heard_only_if_it_has_one(make):
+    files = {
+        "tests/test_it.py": PASSING + "def test_bad(): assert 0",
+        "known.txt": "tests/test_it.py::test_bad",
+        "conftest.py": """
+            import os
+            def pytest_sessionfinish(session, exitstatus):
+                session.exitstatus |= exitstatus | os.path.exists("objection")
+        """,
+    }
+    project = make(files, unit('known-failures = "known.txt"'))
+    project.nox("-s", "unit")
+    assert "pytest exited with code 1" in project.write({"objection": ""}).nox("-s", "unit", ok=False)
+
+
+def test_match_covers_a_failed_subtest_and_a_last_teardown_is_retried(make):
+    tests = """
+        import os, calc, pytest
+        def test_parts(subtests, tmp_path):
+            with subtests.test():
+                raise ValueError("boom")
+        @pytest.fixture
+        def shaky():
+            yield
+            assert os.path.exists("once") or not open("once", "w")
+        def test_last(shaky): calc.one()
+    """
+    listed = '[[failure]]\ntest = "tests"\nreason = "r"\nmatch = "ValueError: boom"'
+    settings = unit('known-failures = "known.toml"', "retries = 1")
+    project = make({"tests/test_it.py": tests, "known.toml": listed}, settings)
+    project.nox("-s", "unit")
+    assert project.outcomes("unit") == {"test_parts": "known-failure", "test_last": "flaky"}
+
+
 @each_kind
 def test_a_listed_file_that_cannot_be_imported_costs_only_itself(make, kind):
     files = {"tests/test_it.py": PASSING, "tests/test_bad.py": "import absent", "known.txt": "unit,,tests.test_bad"}

@@ -112,3 +112,15 @@ def test_no_deps_still_installs_an_extra_that_only_setup_py_knows(fresh):
     })  # fmt: skip
     fresh.nox("-s", "unit", "coverage-report")
     assert sorted(fresh.report()["files"]) == ["plain/__init__.py", "single.py", "space/part/a.py"]
+
+
+def test_a_file_that_each_build_rewrites_is_soon_taken_for_no_edit(fresh):
+    setup = """
+        import setuptools, time
+        open("thing/_built.py", "w").write(f"AT = {time.time()}")
+        setuptools.setup(name="thing", version="1", packages=["thing"])
+    """
+    fresh.write({"noxfile.py": NOXFILE, "setup.py": setup, "thing/__init__.py": "", "thing/_built.py": ""})
+    fresh.nox("-s", "install")
+    assert "thing/_built.py changed" in fresh.nox("-s", "install")  # it could have been edited during the build
+    assert "nothing has changed" in fresh.nox("-s", "install")

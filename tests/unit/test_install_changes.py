@@ -27,6 +27,7 @@ line-length = 100
 [tool.setuptools]
 zip-safe = true
 script-files = ["bin/train"]
+data-files.share = ["src/calc/*.json"]
 [tool.uv.sources]
 linked = { path = "libs/linked", editable = true }
 [tool.nox-stages]
@@ -87,6 +88,7 @@ def verdict(before, now):
         ("build_tools/flags.py", "", "#", "update: build_tools/flags.py changed"),
         ("deps/base.txt", "", "six", "update: deps/base.txt changed"),
         ("bin/train", "", "#", "update: bin/train changed"),
+        ("src/calc/table.json", "", "{}", "update: src/calc/table.json changed"),
         ("README.md", "", "#", None),
         ("src/second/__init__.py", "", "", "update: src/second/ changed"),
         ("pyproject.toml", '"ruff"', '"mypy"', None),
@@ -146,7 +148,9 @@ def test_c_files_are_only_data_to_a_backend_that_cannot_compile(fresh):
 
 
 def test_a_file_that_setup_py_reads_its_dependencies_from(fresh):
-    before = gathered(fresh.write({"setup.py": "", "tox.ini": "[testenv]\ndeps = a", "requirements.txt": "numpy"}))
+    files = {"setup.py": "open('requirements.txt')", "tox.ini": "[testenv]\ndeps = a", "requirements.txt": "numpy"}
+    before = gathered(fresh.write(files))
+    assert verdict(before, gathered(fresh.write({"requirements.txt": "numpy  # why"}))) is None
     assert verdict(before, gathered(fresh.write({"requirements.txt": ""}))) == "anew: requirements.txt changed"
 
 

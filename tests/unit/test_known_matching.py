@@ -55,6 +55,8 @@ def test_what_an_entry_covers(style, entry, test, covers):
         ("f(x", 0),
         (r"off by \d", 0),
         ("[Oo]ff", 0),
+        ("(?=.*by)(?=.*off)", 0),
+        ("(?=.*by)(?=.*memory)", None),
         ("memory", None),
         ("[", None),
         ("[rank 3]", None),

@@ -80,8 +80,7 @@ def _files_read_by_the_build(project: Project, listing: list[str]) -> list[str]:
     if project.states_dependencies:
         return []
     named = re.findall(r"[\w./-]+\.(?:txt|in)\b", str([project.tool("setuptools", "dynamic"), project.tool("hatch")]))
-    likely = (path for path in listing if path.count("/") <= 1 and path.endswith((".txt", ".in")))
-    return [*named, *(path for path in likely if "req" in path.lower() and not path.startswith("doc"))]
+    return [*named, *filter(sources.lists_requirements, listing)]
 
 
 def _of_files(project: Project, plan: InstallPlan, listing: list[str], env: Mapping[str, str]) -> dict[str, object]:

@@ -40,6 +40,7 @@ class _Stamp(msgspec.Struct, frozen=True, kw_only=True):
     packaged: list[str]  # the project's packages and modules in the checkout
     extensions: list[str]  # what an editable build compiled into the checkout
     generated: list[str]  # inputs that builds wrote themselves
+    moved: list[str] = []  # inputs that changed during the last build; if they do again, it is the build's doing
     project_built: bool = True  # not during an update, so that a failed one costs only the project's build
     verified: tuple[str, ...] = ()
 
@@ -157,7 +158,8 @@ class Refresh:
             extensions = sorted(path for path, written in compiled.items() if written != compiled_before.get(path))
         after = self._gather(packaged, extensions, now)
         appeared = (after.sources.keys() - now.sources.keys()) | (after.dependencies.keys() - now.dependencies.keys())
-        generated = appeared.union(last.generated if last else ())
+        moved = {path for path, seen in now.sources.items() if after.sources.get(path, seen)[2] != seen[2]}
+        generated = appeared.union(last.generated, moved.intersection(last.moved)) if last else appeared
         return _Stamp(
             root=str(root),
             created=last.created if last and not anew else time.time(),
@@ -171,6 +173,7 @@ class Refresh:
             packaged=packaged,
             extensions=extensions,
             generated=sorted(generated),
+            moved=sorted(moved),
         )
 
     def _install_into(self, kept: Facts | None) -> Facts:

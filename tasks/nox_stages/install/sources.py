@@ -1,5 +1,6 @@
 """The files that go into a build, so that an edit to one is noticed and an edit to any other is not."""
 
+import fnmatch
 import os
 import posixpath
 import re
@@ -66,11 +67,13 @@ def _named_by_setup_py(project: Project, listing: list[str]) -> list[str]:
     setup = project.root / "setup.py"
     quoted = _QUOTED_PATH.findall(files.read_text(setup, errors="replace")) if setup.is_file() else []
     steps = {step for path in quoted for step in path.split("/")}
-    return [
-        path
-        for path in listing
-        if steps.issuperset(path.split("/")) and not _ONLY_DESCRIBES.search(path) and path not in _METADATA
-    ]
+    named = (path for path in listing if steps.issuperset(path.split("/")) and path not in _METADATA)
+    return [path for path in named if not _ONLY_DESCRIBES.search(path) and not lists_requirements(path)]
+
+
+def lists_requirements(path: str) -> bool:
+    """Judged by its name. Such a file is watched for what it asks, apart from its comments."""
+    return path.count("/") <= 1 and path.endswith((".txt", ".in")) and "req" in path.lower() and path[:3] != "doc"
 
 
 def _copied_by_the_backend(project: Project, listing: list[str]) -> list[str]:
@@ -83,7 +86,9 @@ def _copied_by_the_backend(project: Project, listing: list[str]) -> list[str]:
     setup_cfg = files.read_ini(project.root / "setup.cfg")
     for paths in (setup_cfg.get("options", {}).get("scripts", ""), *setup_cfg.get("options.data_files", {}).values()):
         tops += paths.replace(",", " ").split()
-    return _within(listing, (posixpath.normpath(top.partition("*")[0]) for top in tops))
+    tops = [*map(posixpath.normpath, tops)]
+    patterns = [top.replace("**/", "*") for top in tops if "*" in top]
+    return _within(listing, [*tops, *(path for pattern in patterns for path in fnmatch.filter(listing, pattern))])
 
 
 def _within(listing: list[str], tops: Iterable[str]) -> list[str]:

@@ -78,7 +78,7 @@ class Names:
 
     def _name(self, path: str) -> None:
         text, original = self._texts.get(path), self._original(path)
-        if original and self._omits(str(original)):
+        if self._omits(str(original or path)):  # the meter had to let some patterns go, for the sake of the copies
             return
         if original and (text is None or text == original or text_digest(text) in (None, text_digest(original))):
             self.of[path] = original.relative_to(self._root).as_posix()

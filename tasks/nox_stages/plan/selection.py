@@ -12,8 +12,6 @@ from nox_stages.project.pytest_config import PytestConfig
 from nox_stages.settings.load import DEFAULT_STAGES
 from nox_stages_agent.job import Share
 
-_COLLECT_OTHER_FILES = ("--doctest", "--xdoctest", "--pyargs", "--nbval", "--nbmake")
-
 
 def _usual_folders(project: Project, name: str) -> list[str]:
     return [path for path in (f"tests/{name}", f"test/{name}") if (project.root / path).is_dir()]
@@ -81,12 +79,21 @@ def never_collected(project: Project) -> list[Path]:
     return [project.noxfile, project.nox_folder, project.root / RESULTS]
 
 
-def _may_give_tests(path: Path, config: PytestConfig) -> bool:
-    if path.name == "conftest.py":
-        return path.is_file() and "def pytest_collect_file" in files.read_text(path, errors="replace")
-    if path.match("test*.txt"):  # pytest takes these for doctests, and most are lists of requirements
-        return path.is_file() and path.stat().st_size < files.MEGABYTE and b">>> " in path.read_bytes()
-    return any(map(path.match, config.python_files))
+def _holds_doctests(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < files.MEGABYTE and b">>> " in path.read_bytes()
+
+
+def _may_give_tests(path: Path, config: PytestConfig, words: Sequence[str]) -> bool:
+    if path.suffix == ".ipynb":
+        return any(word.startswith(("--nbval", "--nbmake")) for word in words)
+    if path.name == "conftest.py" and path.is_file():
+        collects = "def pytest_collect_file" in files.read_text(path, errors="replace")
+        return collects and any(one.is_file() and one.suffix not in (".py", ".pyc") for one in path.parent.rglob("*"))
+    if any(map(path.match, config.python_files)):
+        return True
+    # pytest takes test*.txt for doctests, and most are lists of requirements.
+    is_read = path.match("test*.txt") or any(word.startswith(("--doctest", "--xdoctest")) for word in words)
+    return is_read and _holds_doctests(path)
 
 
 def has_tests(project: Project, name: str) -> bool:
@@ -101,14 +108,14 @@ def has_tests(project: Project, name: str) -> bool:
         return True
     config = pytests_settings(project, name)
     words = (*config.addopts, *stage.pytest_args)
-    if name == "unit" and any(word.startswith(_COLLECT_OTHER_FILES) for word in words):
+    if name == "unit" and "--pyargs" in words:
         return True
     taken = _folders_taken_from(project, name)
     roots = [root for root in share.paths or _testpaths(project, name) if not any(_holds(path, root) for path in taken)]
     skipped = frozenset(Path(path).as_posix() for path in taken)
     found = (path for root in roots for path in tree.walk(project.root, root, skipped, through_links=True))
     is_named = any((project.root / root).is_file() for root in roots)
-    return is_named or any(_may_give_tests(project.root / path, config) for path in found)
+    return is_named or any(_may_give_tests(project.root / path, config, words) for path in found)
 
 
 def stages_with_tests(project: Project) -> list[str]:

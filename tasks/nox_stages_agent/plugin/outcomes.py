@@ -9,6 +9,7 @@ from nox_stages_agent.job import WORST_FIRST
 from nox_stages_agent.known import error_in
 
 _SECTION_LIMIT = 200_000  # of captured output; the stage's log has all of it
+_SUMS_UP_SUBTESTS = re.compile(r"contains \d+ failed subtests?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -88,9 +89,10 @@ class Tally:
         worst = min(self._parts, key=lambda part: WORST_FIRST.index(part["outcome"]))
         if worst["outcome"] == "failed":
             failed = [part for part in self._parts if part["outcome"] == "failed"]
+            causes = [part for part in failed if not _SUMS_UP_SUBTESTS.fullmatch(part["message"])] or failed
             return worst | {
                 "text": "\n\n".join(part["text"] for part in failed),
-                "errors": [error_in(part["message"], part["text"]) for part in failed],
+                "errors": [error_in(part["message"], part["text"]) for part in causes],
                 "in_teardown": failed[-1]["in_teardown"],
             }
         return {**self._rerun, "outcome": "flaky"} if self._rerun and worst["outcome"] == "passed" else worst

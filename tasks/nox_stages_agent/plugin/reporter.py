@@ -38,6 +38,7 @@ class Reporter:
         self._pytests_own_status = 0
         self._announced: pytest.Item | None = None
         self._running: pytest.Item | None = None
+        self._standing: Counter[str] = Counter()  # wide fixtures whose teardown is still to come
         self._stop_reason = ""
         self._worker = getattr(config, "workerinput", {}).get("workerid")
         welcome = self._connect()
@@ -166,6 +167,7 @@ class Reporter:
             return
         # One message for each test instead of two: ranks often have every core busy.
         self._announced = nextitem
+        fields["fixtures"] = sorted(self._standing.elements())
         answer = self._ask("finish", **fields, following=self._positions.get(nextitem) if nextitem else None)
         if not answer["proceed"]:  # this ends pytest's loop, and leaves its exit status to say the rest
             del item.session.items[item.session.items.index(item) + 1 :]
@@ -190,11 +192,12 @@ class Reporter:
     def pytest_fixture_setup(self, fixturedef: Any, request: pytest.FixtureRequest) -> Wrapper:
         """pytest blames the teardown of a wide fixture on whichever test comes last."""
         result = yield
-        can_tear_down = isgeneratorfunction(fixturedef.func) or "request" in fixturedef.argnames
-        if fixturedef.scope != "function" and can_tear_down and not result.excinfo:
+        if fixturedef.scope != "function" and _can_tear_down(fixturedef) and not result.excinfo:
+            self._standing[fixturedef.argname] += 1
             request.addfinalizer(partial(self._before_tearing_down, fixturedef.argname))
 
     def _before_tearing_down(self, fixture: str) -> None:
+        self._standing[fixture] -= 1
         if self._running and fixture not in getattr(self._running, "fixturenames", ()) and getpid() == self._pid:
             self._wire.send("others_fixture", name=fixture)
 
@@ -223,6 +226,7 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Wrapper:
         self._session, self._pytests_own_status = session, exitstatus
+        _keep_statuses_identical()
         self._wire.send("progress")
         yield
         # xdist kills a worker that is slow to exit, so it cannot wait until then.
@@ -237,6 +241,21 @@ class Reporter:
         status = self._session.exitstatus if self._session else 0
         # By identity, which tells a plugin's plain 1 from pytest's own TESTS_FAILED.
         self._wire.send("exiting", status=int(status), overruled=status is not self._pytests_own_status)
+
+
+def _can_tear_down(fixturedef: Any) -> bool:
+    is_pytests_own = str(getattr(fixturedef.func, "__module__", "")).startswith("_pytest.")
+    return isgeneratorfunction(fixturedef.func) or ("request" in fixturedef.argnames and not is_pytests_own)
+
+
+def _keep_statuses_identical() -> None:
+    """Plugins such as syrupy `|` their verdict into the status. One that adds nothing must leave it the same object."""
+
+    def combine(status: int, other: int) -> int:
+        return status if other is status or other == 0 else int(status) | int(other)
+
+    for name in ("__or__", "__ror__"):
+        setattr(pytest.ExitCode, name, combine)
 
 
 def _drop(connection: Any) -> None:

@@ -14,6 +14,7 @@ class Lockstep(Pytests):
         super().__init__(*args)
         self._exits: dict[int, list[Any]] = {}  # the lines at which each rank left the current test
         self._failed_at: dict[int, list[Any]] = {}  # the same, for those that are still in its teardown
+        self._fixtures: dict[int, list[str]] = {}  # the wide ones that each rank has yet to tear down
         self._announced: dict[Runner, int | None] = {}  # the test that each rank will run next
         self._deaths: dict[int, Part] = {}
         self._tests_left = -1
@@ -71,6 +72,7 @@ class Lockstep(Pytests):
             return
         self.finish_part(trial, message)
         self._exits[message["runner"].rank] = message["exits"]
+        self._fixtures[message["runner"].rank] = message["fixtures"]
         self._announced[message["runner"]] = message["following"]
         if len(self._exits) < self.crew.size or self._deaths:
             self._settle_if_all_left(trial)
@@ -92,9 +94,13 @@ class Lockstep(Pytests):
                 self._begin_test(runner, position)
 
     def _dismiss(self, trial: Trial) -> None:
-        """After a mere skip the session ends as any other. After a failure, its end may hang or fail for that."""
+        """After a mere skip the session ends as any other.
+
+        Its end may hang or fail, through no fault of its own, after a failure, or if only some ranks built a fixture.
+        """
         self._tests_left = 0
-        if any(part["outcome"] not in ("passed", "xpassed", "skipped") for part in trial.parts.values()):
+        is_uneven = any(fixtures != self._fixtures[0] for fixtures in self._fixtures.values())
+        if is_uneven or any(part["outcome"] not in ("passed", "xpassed", "skipped") for part in trial.parts.values()):
             self.stopped_early = True
             self.start_grace()
 
