@@ -68,7 +68,9 @@ def refuse_another_copy(place: Place, plan: Plan, facts: Facts, packaged: list[s
 
 def _is_ours(project: Project, path: Path | None) -> bool:
     homes = (workspace.top(project.root), project.workshop)
-    return path is not None and any(path.resolve().is_relative_to(home.resolve()) for home in homes)
+    return path is not None and any(
+        path.is_relative_to(home) or path.resolve().is_relative_to(home.resolve()) for home in homes
+    )
 
 
 def verify(place: Place, plan: Plan, facts: Facts, env: Mapping[str, str]) -> None:
