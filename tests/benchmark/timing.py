@@ -14,6 +14,8 @@ class Bench:
     def command(self, project, *words, ok=True, before=None, **env):
         """A function that runs a command in a project, and returns the seconds that it took."""
         variables = project.env | {"PATH": f"{self.programs}:{project.env['PATH']}"} | env
+        # With it, the peers would compile pytest on every run, while our environments are compiled once.
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)
 
         def run():
             if before:
