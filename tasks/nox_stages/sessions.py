@@ -1,6 +1,8 @@
 """The sessions. Only this module imports Nox, and it imports the work only when a session runs."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -161,6 +163,19 @@ def _add(
     )
 
 
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """Searching the imported modules for garbage, here and at Nox's exit, is a good part of a short run."""
+    usual = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+        gc.freeze()
+
+
 def _perform(session: nox.Session, project: Project, work: Callable[[Call], None], *, installs: bool) -> None:
     config = session._runner.global_config  # Nox has no public way to its flags
     console.use_colour(bool(config.color))
@@ -174,7 +189,7 @@ def _perform(session: nox.Session, project: Project, work: Callable[[Call], None
     )
     project = replace(project, noxfile=Path(config.noxfile), nox_folder=Path(config.envdir).resolve())
     try:
-        with interrupts.as_keyboard_interrupt(with_parent=session.parallel):
+        with _few_collections(), interrupts.as_keyboard_interrupt(with_parent=session.parallel):
             work(Call(project, options.parse(session.posargs), policy, Path(session.invoked_from), config.install_only))
     except Skipped as skip:
         session.skip(str(skip).removesuffix("."))

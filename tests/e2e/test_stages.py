@@ -316,3 +316,15 @@ def test_an_ignored_id_takes_its_parameters_and_no_other_test(make):
     project = make({"tests/test_it.py": tests}, '[tool.nox-stages]\nignore = ["tests/test_it.py::test_load"]')
     project.nox("-s", "unit")
     assert project.outcomes("unit") == {"test_load_checkpoint": "passed"}
+
+
+def test_the_projects_own_garbage_is_still_collected(make):
+    tests = """
+        import gc, sys, calc, conftest
+        def test_collected():
+            del conftest.early
+            gc.collect()
+            assert conftest.watch() is None and "nox_stages" not in str(sys.meta_path) and calc.one()
+    """
+    conftest = "import weakref\nclass Ring: pass\nearly = Ring()\nearly.next, watch = early, weakref.ref(early)"
+    make({"tests/test_it.py": tests, "tests/conftest.py": conftest}).nox("-s", "unit")

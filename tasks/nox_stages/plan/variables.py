@@ -72,10 +72,12 @@ def matching(shell: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str
     wanted = [pattern.upper() if system.WINDOWS else pattern for pattern in patterns]  # as Python gives the names
     # Compiling a pattern is slow, so most are ruled out by their plain beginnings.
     starts = {pattern: re.split(r"[*?[]", pattern)[0] for pattern in wanted}
+    any_start = tuple(starts.values())
     return {
         name: value
         for name, value in sorted(shell.items())
-        if any(name.startswith(start) and fnmatchcase(name, pattern) for pattern, start in starts.items())
+        if name.startswith(any_start)
+        and any(name.startswith(start) and fnmatchcase(name, pattern) for pattern, start in starts.items())
     }
 
 

@@ -12,7 +12,7 @@ from os import getpid
 from typing import TYPE_CHECKING
 
 from nox_stages_agent import roster, system
-from nox_stages_agent.inside import exits
+from nox_stages_agent.inside import exits, startup
 from nox_stages_agent.inside.watcher import Watcher, offer_the_gil
 from nox_stages_agent.job import MEASURE_FILE, Measure, read_json
 
@@ -162,3 +162,4 @@ def join(launch: str) -> None:
 
         carry.into_children(settings["carry"])
     current.start()
+    startup.set_the_tools_aside()
