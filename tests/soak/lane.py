@@ -32,6 +32,10 @@ class Lane:
         self._project = project = Project(folder).copy_of(REPOSITORY / "examples/trainer")
         settings = project.read("pyproject.toml").replace("test-timeout = 60\n", "") + _LIMITS
         project.write({"pyproject.toml": settings, "tests/distributed/test_planted.py": _PLANTED})
+        # In a shared one, pytest may spend longer than the limits on deleting what other projects left.
+        scratch = folder.with_name(f"{folder.name}-tmp")
+        scratch.mkdir()
+        project.env["TMPDIR"] = str(scratch)
         self._results = folder / "stage-results"
         self._results.mkdir()
 
