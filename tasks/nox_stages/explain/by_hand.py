@@ -82,7 +82,7 @@ def _into_the_container(place: Place, engine: str, plan: Plan) -> list[str]:
 
 
 def shell_line(place: Place, engine: str, plan: Plan, python: str) -> str:
-    before = [[python if name in ("python", "python3") else name, *words] for name, *words in plan.stage.before]
+    before = [job.with_python(words, python) for words in plan.stage.before]
     commands = [shlex.join(words) for words in (*before, command(plan, python))]
     run = shlex.join(["sh", "-c", " && ".join(commands)]) if before else commands[0]
     line = " ".join(["env", *_assignments(place, plan, python), run])

@@ -16,7 +16,7 @@ from nox_stages.gpus.vendor import Engine, Variables, Vendor
 
 
 class Grant(Struct, frozen=True):
-    """leased devices. Among the variables, None means that one must be removed."""
+    """Leased devices. Among the variables, None means that one must be removed."""
 
     devices: tuple[Device, ...]
     source: Vendor

@@ -66,13 +66,11 @@ class Attendance:
 
         if not self._output.quiet:
             console.say(f"before: {shown}")
-        if command[0] in ("python", "python3"):
-            command[0] = station.environment.facts.executable
         env = {name: value for name, value in job.variables(station).items() if value != FREE_PORT}
         left = self._deadline - time.monotonic()
         done = run_tool(
             station.place,
-            command,
+            job.with_python(command, station.environment.facts.executable),
             env,
             left,
             cwd=self._plan.folder,

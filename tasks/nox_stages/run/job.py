@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from nox_stages import console, launchers
@@ -14,10 +15,15 @@ from nox_stages.run.station import Station
 from nox_stages_agent.job import Job, Known
 
 
+def with_python(command: Sequence[str], python: str) -> list[str]:
+    """In a user's command, `python` means the stage's own."""
+    return [python if command[0] in ("python", "python3") else command[0], *command[1:]]
+
+
 def program(plan: Plan, python: str, scripts: str, exe: str = "") -> list[str]:
     """What one process of the stage runs."""
     if plan.stage.command:
-        return [python if plan.words[0] in ("python", "python3") else plan.words[0], *plan.words[1:]]
+        return with_python(plan.words, python)
     # `python -m` would put the checkout's copy of the package ahead of the wheel's.
     start = [f"{scripts}/pytest{exe}"] if plan.install.settings.mode == "wheel" else [python, "-m", "pytest"]
     return [*start, *plan.words]
