@@ -8,14 +8,14 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from installed import install
-from speed import peers, scale
+from speed import ml, peers, scale
 from speed.timing import Bench
 
 TOOLS = ("nox", "uv", "coverage", "tox", "tox-uv", "hatch")
 
 
 def main():
-    names = [case.__name__ for module in (peers, scale) for case in module.CASES]
+    names = [case.__name__ for module in (peers, ml, scale) for case in module.CASES]
     parser = argparse.ArgumentParser(prog="nox -s benchmark --")
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=5)
@@ -24,14 +24,14 @@ def main():
         parser.error(f"no such case: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory(prefix="benchmark-") as name:
         home = Path(name)
-        bench = Bench(home, install(home / "tools", *TOOLS), options.rounds)
+        bench = Bench(home, install(home / "tools", "pip", *TOOLS), options.rounds)
         found = distributions(path=list(map(str, home.glob("tools/lib/*/site-packages"))))
         versions = sorted(f"{one.name} {one.version}" for one in found if one.name in TOOLS)
         print(
             f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
             f"Python {platform.python_version()}, {', '.join(versions)}"
         )
-        for module in (peers, scale):
+        for module in (peers, ml, scale):
             chosen = [case for case in module.CASES if case.__name__ in (options.cases or names)]
             if chosen:
                 print(f"\n{module.HEADER}")

@@ -7,7 +7,7 @@ import shutil
 from coverage import CoverageData
 
 from projects import REPOSITORY, Project
-from speed.timing import difference, ratio, row
+from speed.timing import at_most, difference, ratio, row
 
 # What it takes for plain coverage.py to follow child processes, as the product does.
 SAME_COVERAGE = '[tool.coverage.run]\nsource = ["{}"]\npatch = ["subprocess", "_exit", "fork", "execv"]\n'
@@ -38,6 +38,7 @@ commands = [["coverage", "run", "-m", "pytest"], ["coverage", "combine"]]
 [tool.hatch.envs.hatch-test]
 installer = "uv"
 """
+TORCH = ["torch==2.13.0", "numpy"]
 MPI_TESTS = "import calc, pytest\nfrom mpi4py import MPI\ncomm = MPI.COMM_WORLD\ncalc.one()\n"
 GLOO_TESTS = """
 import calc, pytest, torch, torch.distributed as dist
@@ -52,12 +53,26 @@ def teardown_module():
 """
 
 
+def needs_torch(case):
+    def run(bench):
+        if "STAGES_TEST_WHEELS" in os.environ:
+            return case(bench)
+        return [f"| {case.__name__} | not run: it needs the CPU torch of `ci/services.sh` | | | | | |"]
+
+    run.__name__ = case.__name__
+    return run
+
+
+def programs_of(project):
+    [programs] = project.root.glob(".nox/stages/envs/*/bin")
+    return programs
+
+
 def on_ranks(bench, name, launcher, tests, deps):
     settings = SAME_COVERAGE.format("calc") + f'[tool.nox-stages.stages.distributed]\nlauncher = "{launcher}"\n'
     project = Project(bench.home / name).make({"tests/distributed/test_it.py": tests}, settings, deps)
     bench.command(project, "nox", "-s", "install")()
-    [programs] = project.root.glob(".nox/stages/envs/*/bin")
-    return project, programs
+    return project, programs_of(project)
 
 
 def warm_unit(bench):
@@ -113,31 +128,17 @@ def cold_pipeline(bench):
         return bench.command(project, "nox", *words, "-s", "unit", "e2e", "distributed", before=forget)
 
     ours, theirs = bench.turns(cold(), cold("-f", "by_hand.py"))
-    found = ratio(ours, theirs)
-    yield row(
-        "Cold `unit e2e distributed`",
-        "hand-written sessions",
-        ours,
-        theirs,
-        f"{found:.2f}x",
-        "at most 0.70x",
-        found <= 0.7,
-    )
+    yield at_most(0.7, "Cold `unit e2e distributed`", "hand-written sessions", ours, theirs)
 
 
+@needs_torch
 def gloo(bench):
-    if "STAGES_TEST_WHEELS" not in os.environ:
-        yield "| 40 gloo tests | not run: it needs the CPU torch of `ci/services.sh` | | | | | |"
-        return
-    project, programs = on_ranks(bench, "gloo", "local", GLOO_TESTS, ["torch==2.13.0", "numpy"])
+    project, programs = on_ranks(bench, "gloo", "local", GLOO_TESTS, TORCH)
     ours, theirs = bench.turns(
         bench.command(project, "nox", "-s", "distributed"),
         bench.command(project, programs / "torchrun", "--nproc-per-node=2", "-m", "coverage", "run", "-m", "pytest"),
     )
-    found = ratio(ours, theirs)
-    yield row(
-        "40 gloo tests, launcher `local`", "`torchrun`", ours, theirs, f"{found:.2f}x", "at most 0.85x", found <= 0.85
-    )
+    yield at_most(0.85, "40 gloo tests, launcher `local`", "`torchrun`", ours, theirs)
 
 
 def empty_tests(bench):

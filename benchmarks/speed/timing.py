@@ -11,11 +11,15 @@ class Bench:
         self.programs = programs
         self.rounds = rounds
 
+    def variables(self, project):
+        variables = project.env | {"PATH": f"{self.programs}:{project.env['PATH']}"}
+        # With it, the peers would compile pytest on every run, while our environments keep their bytecode.
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)
+        return variables
+
     def command(self, project, *words, ok=True, before=None, **env):
         """A function that runs a command in a project, and returns the seconds that it took."""
-        variables = project.env | {"PATH": f"{self.programs}:{project.env['PATH']}"} | env
-        # With it, the peers would compile pytest on every run, while our environments are compiled once.
-        variables.pop("PYTHONDONTWRITEBYTECODE", None)
+        variables = self.variables(project) | env
 
         def run():
             if before:
@@ -56,4 +60,10 @@ def difference(ours, theirs):
 
 def row(work, against, ours, theirs, result, target, met):
     verdict = "" if met is None else "met" if met else "**missed**"
-    return f"| {work} | {against} | {median(ours):.2f} s | {median(theirs):.2f} s | {result} | {target} | {verdict} |"
+    times = " | ".join(f"{one:.2f} s" if one >= 0.1 else f"{1000 * one:.0f} ms" for one in map(median, (ours, theirs)))
+    return f"| {work} | {against} | {times} | {result} | {target} | {verdict} |"
+
+
+def at_most(most, work, against, ours, theirs):
+    found = ratio(ours, theirs)
+    return row(work, against, ours, theirs, f"{found:.2f}x", f"at most {most:.2f}x", found <= most)

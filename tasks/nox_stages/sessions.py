@@ -16,7 +16,7 @@ from nox_stages.plan import options
 from nox_stages.plan.invocation import Invocation, Policy
 from nox_stages.plan.selection import default_stages
 from nox_stages.project.project import Project
-from nox_stages.settings.load import DEFAULT_STAGES, SESSIONS
+from nox_stages.settings.load import DEFAULT_STAGES
 from nox_stages.util import console, garbage, interrupts
 from nox_stages.util.errors import Skipped, StageError, describe_os_error
 
@@ -46,6 +46,7 @@ COMMANDS = {
     "explain": Command("explain.explain:explain", "Show what each stage would do, and why."),
     "doctor": Command("doctor:doctor", "Check whether this machine can run each stage."),
     "flaky": Command("flaky.repeat:repeat", "Repeat tests to measure how often they fail."),
+    "watch": Command("watch.loop:watch", "Run the affected tests after each save."),
     "replay": Command("replay.replay:replay", "Run a recorded run again."),
     "ci-generate": Command("ci_generate:generate", "Write the CI workflow; with `-- --check`, compare it."),
     "ci-jobs": Command("ci_jobs:list_jobs", "Print the CI jobs for the current event, as JSON."),
@@ -82,7 +83,7 @@ def _register(
 ) -> None:
     if compat.is_registered(name):  # the project's own session takes precedence
         return
-    installs = name not in COMMANDS
+    installs = command not in COMMANDS.values()
 
     def session_function(session: nox.Session, /, **parameters: Any) -> None:
         # Nox does not pass `python` to the function, and `-P` may have changed it.
@@ -158,6 +159,6 @@ def _register_failing_sessions(error: StageError) -> None:
         """Unavailable: the configuration is invalid."""
         session.error("invalid configuration: see the error above")
 
-    for name in (*DEFAULT_STAGES, *SESSIONS):
+    for name in (*DEFAULT_STAGES, "install", *COMMANDS):
         if not compat.is_registered(name):
             nox.session(name=name, venv_backend="none", default=name == "unit")(fail)

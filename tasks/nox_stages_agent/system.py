@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -210,6 +211,37 @@ def reap_orphans(spare: set[int]) -> None:
                 if ended.si_pid in spare:
                     return
                 os.waitpid(ended.si_pid, 0)
+
+
+def _ending(status: int, usage: Any) -> tuple[int, int]:
+    return os.waitstatus_to_exitcode(status), usage.ru_maxrss * (1024 if LINUX else 1)
+
+
+def wait(process: "subprocess.Popen[bytes]") -> tuple[int, int]:
+    """Its exit status, and its peak memory in bytes, which is 0 on Windows."""
+    if sys.platform == "win32":
+        return process.wait(), 0
+    process.returncode, peak_memory = _ending(*os.wait4(process.pid, 0)[1:])
+    return process.returncode, peak_memory
+
+
+def reap_children() -> list[tuple[int, int, int]]:
+    """Collect those that have ended: each one's id, exit status and peak memory."""
+    found: list[tuple[int, int, int]] = []
+    if sys.platform != "win32":
+        with suppress(ChildProcessError):
+            while (ended := os.wait4(-1, os.WNOHANG))[0]:
+                found.append((ended[0], *_ending(*ended[1:])))
+    return found
+
+
+def kill_descendants() -> None:
+    for _ in range(500):
+        if not (left := descendants(os.getpid())):
+            return
+        for pid in left:
+            kill(pid)
+        time.sleep(0.02)
 
 
 def children() -> list[int]:

@@ -49,6 +49,7 @@ class Selector:
         self._now: dict[str, Fingerprint] = {}
         self._choice = Choice()
         self._has_services = False
+        self._runs_every_test = self._plan.request.ci.wants_every_test or self._plan.request.every_test
         self._jobs: list[Job] = []
         self._next: Dependencies | None = None
 
@@ -83,7 +84,7 @@ class Selector:
 
     def _needs_no_process(self) -> bool:
         choice, plan, recorded = self._choice, self._plan, self._recorded
-        if not recorded or choice.everything or plan.request.ci.wants_every_test or plan.request.options.args:
+        if not recorded or choice.everything or self._runs_every_test or plan.request.options.args:
             return False
         if recorded.reported is None and plan.stage.coverage != "off":
             return False
@@ -116,7 +117,7 @@ class Selector:
     def adapt(self, job: Job) -> Job:
         recorded, choice, place = self._recorded, self._choice, self._context.place
         tests = recorded.tests if recorded else {}
-        reusable = () if self._plan.request.ci.wants_every_test else choice.unaffected
+        reusable = () if self._runs_every_test else choice.unaffected
         # A test that ran changed code is likelier to fail the less else it runs, and a quick one tells sooner.
         first = sorted(
             choice.due,
@@ -181,7 +182,7 @@ class Selector:
     def _say_saved(self, ran: int, reused: tuple[TestResult, ...]) -> None:
         if reused:
             seconds = sum(test.duration for test in reused)
-            console.say(
+            console.detail(
                 f"ran {ran} of {plural(ran + len(reused), 'test')}; reusing the other results saved {seconds:.1f} s"
             )
 
@@ -202,7 +203,7 @@ class Selector:
         """Returns the results and the coverage of the tests that were reused."""
         record, reused, coverage = self._reuse([key_of(test) for test in planned.reused], with_shared=False)
         self._say_saved(len(run.tests), reused)
-        if self._plan.request.ci.wants_every_test:
+        if self._runs_every_test:
             self.warn_of_misses(run)
         if run.narrowed or any(test.uncollected and test.outcome in BAD for test in run.tests):
             return reused, coverage  # the next run compares with the same record again

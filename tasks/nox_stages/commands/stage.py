@@ -1,7 +1,7 @@
 """A stage's session, such as `unit`."""
 
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -14,6 +14,10 @@ from nox_stages.settings.matrix import Variant
 from nox_stages.settings.settings import Settings
 from nox_stages.util import console
 from nox_stages.util.errors import Skipped, StageError
+
+if TYPE_CHECKING:
+    from nox_stages.results.record import Run
+    from nox_stages.runner.standby import Standby
 
 _HELP = {"--help", "-h"}
 # pytest's options that print something in place of running tests.
@@ -36,7 +40,7 @@ def _selected(settings: Settings, name: str, parameters: dict[str, Any]) -> Vari
     return next(one for one in variants if (settings.parameters(one) | python) == parameters)
 
 
-def _only_what_failed(project: Project, plan: Plan) -> Plan:
+def only_what_failed(project: Project, plan: Plan) -> Plan:
     from nox_stages.results import store, verdict
     from nox_stages.runner.earlier import last_record
 
@@ -77,7 +81,15 @@ def run_stage(invocation: Invocation, name: str, parameters: dict[str, Any]) -> 
         (printing.show_help if is_info else printing.list_tests)(project, plan, invocation.policy)
         raise Skipped("no test was run, and the stage's record is unchanged")
     if invocation.options.failed:
-        plan = _only_what_failed(project, plan)
+        plan = only_what_failed(project, plan)
+    run = run_planned(invocation, plan)
+    from nox_stages.runner.stage import raise_unless_passed
+
+    raise_unless_passed(run)
+
+
+def run_planned(invocation: Invocation, plan: Plan, watch: "Standby | None" = None) -> "Run":
+    project = invocation.project
     with ExitStack() as stack:
         supervisor = None
         # It takes as long to start as the runner takes to load and to check the environment.
@@ -88,4 +100,4 @@ def run_stage(invocation: Invocation, name: str, parameters: dict[str, Any]) -> 
             )
         from nox_stages.runner import stage
 
-        stage.raise_unless_passed(stage.run_stage(project, plan, invocation.policy, supervisor=supervisor))
+        return stage.run_stage(project, plan, invocation.policy, supervisor=supervisor, watch=watch)

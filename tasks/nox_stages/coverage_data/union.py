@@ -133,6 +133,15 @@ class Union:
             if old in names:
                 self._arcs.setdefault((names[old], context), set()).update(arcs)
 
+    def digests(self) -> dict[str, str]:
+        """One for each file's data."""
+        found: dict[str, list[object]] = {name: [self.has_branches, tracer] for name, tracer in self.files.items()}
+        for (name, context), bits in sorted(self._lines.items()):
+            found[name] += [context, hex(bits)]
+        for (name, context), arcs in sorted(self._arcs.items()):
+            found[name] += [context, sorted(arcs)]
+        return {name: files.digest(msgspec.json.encode(parts)) for name, parts in found.items()}
+
     def _arcs_by_context(self) -> dict[str, dict[str, set[tuple[int, int]]]]:
         found: dict[str, dict[str, set[tuple[int, int]]]] = {"": {}}
         for (name, context), packed in self._arcs.items():

@@ -70,13 +70,13 @@ class Refresh:
         stamp, name = self._read(), files.display_path(self._folder)
         # A copy of the checkout contains environments that still point to the original.
         if stamp and self._policy.trust and stamp.project_built and stamp.root == str(self._project.root):
-            console.say(f"reusing {name} unchecked")
+            console.detail(f"reusing {name} unchecked")
             return stamp
         now = self._gather(stamp.packaged, stamp.extensions, stamp.inputs) if stamp else self._gather([], [], None)
         why_rebuild = self._rebuild_reason(stamp, now)
         why_update = self._update_reason(stamp, now) if stamp else None
         if stamp and not why_rebuild and not why_update:
-            console.say(f"reusing {name}: nothing has changed")
+            console.detail(f"reusing {name}: nothing has changed")
             # Files that were only touched need not be read again next time.
             return stamp if now == stamp.inputs else self._write(replace(stamp, inputs=now))
         with (

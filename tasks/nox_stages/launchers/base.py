@@ -32,6 +32,7 @@ class Launcher:
     queued = False  # whether it may wait for its turn on a cluster
     allocates_gpus = False  # if so, nox-stages leases none
     uses_mpi = False  # if so, the agent checks that the ranks form one MPI world
+    allows_preload = False  # whether a warm interpreter can fork its processes
 
     program: str | None = None  # must be in the environment or on PATH
     packages_with_program: tuple[str, ...] = ()  # any of these installs `program`

@@ -10,6 +10,7 @@ _START_EACH_RANK = (
 
 class Local(Launcher):
     takes_args = False
+    allows_preload = True
 
     def shell_wrapper(self) -> list[str]:
         return in_shell(_START_EACH_RANK)

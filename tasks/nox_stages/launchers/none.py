@@ -6,6 +6,7 @@ from nox_stages.launchers.base import Launcher
 class NoLauncher(Launcher):
     lockstep = False
     takes_args = False
+    allows_preload = True
 
     @property
     def started_by(self) -> str:

@@ -25,6 +25,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     failed: bool = False
     affected: bool = False
     no_coverage: bool = False
+    no_preload: bool = False
     save_durations: bool = False
     diff: str | None = None
 
@@ -68,7 +69,7 @@ def _rate(text: str) -> float:
     return rate
 
 
-_FLAGS = ("host", "json", "failed", "affected", "no-coverage", "save-durations")
+_FLAGS = ("host", "json", "failed", "affected", "no-coverage", "no-preload", "save-durations")
 _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "env": (_variable, "NAME=VALUE"),
     "label": (_label, "a short text"),
@@ -81,16 +82,17 @@ _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
 
 
 STAGES = "the stages"
-_RUNNING = (STAGES, "explain", "flaky", "replay")
+_RUNNING = (STAGES, "explain", "flaky", "replay", "watch")
 # The sessions that take each option.
 _TAKEN_BY = {
     "env": (*_RUNNING, "doctor", "install"),
     "label": (*_RUNNING, "doctor", "install", "ci-prepare"),
     "host": (*_RUNNING, "doctor", "install"),
     "seed": _RUNNING,
-    "shard": (STAGES, "explain", "flaky"),
-    "affected": (STAGES, "explain"),
-    "no-coverage": (STAGES, "explain"),
+    "shard": (STAGES, "explain", "flaky", "watch"),
+    "affected": (STAGES, "explain", "watch"),
+    "no-coverage": (STAGES, "explain", "watch"),
+    "no-preload": _RUNNING,
     "failed": (STAGES, "replay"),
     "json": ("explain", "ci-jobs"),
     "repeat": ("flaky",),

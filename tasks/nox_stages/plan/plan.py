@@ -26,6 +26,9 @@ from nox_stages.util.errors import StageError
 from nox_stages_agent import redact
 from nox_stages_agent.protocol.job import FREE_PORT, SEED_VARIABLE, Selection, StageTests
 
+# With `preload`, this many seeds in a row have one hash seed, since only a new interpreter can have another.
+SEEDS_PER_HASH_SEED = 10
+
 
 class Devices(msgspec.Struct, frozen=True):
     """The GPUs that a run was given."""
@@ -55,6 +58,7 @@ class PlanRequest(msgspec.Struct, frozen=True, kw_only=True):
     may_narrow: bool = False  # whether the arguments may choose among `only`
     from_shard: bool = False  # whether `only` lists the tests of a shard
     pins: tuple[str, ...] | None = None
+    every_test: bool = False  # `--stage-affected` only records
     isolated: bool = False  # in an environment of its own
     script: str | None = None  # plan this one of `commands`
 
@@ -196,6 +200,8 @@ def _default_variables(project: Project, request: PlanRequest, stage: Stage, pla
     caches = project.work_dir / "caches" / request.variant.stage
     # Shards may have different seeds, and must still agree on which parameter of a set is `case0`.
     hash_seed = 0 if request.options.shard or request.from_shard else request.seed
+    if project.settings.row(request.variant, request.options.label).stage.preload:
+        hash_seed //= SEEDS_PER_HASH_SEED
     defaults = {
         "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
         "TRITON_CACHE_DIR": str(caches / "triton"),
@@ -224,6 +230,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
     row = project.settings.row(request.variant, options.label)
     stage = request.stage or row.stage
     stage = replace(stage, coverage="off") if options.no_coverage else stage
+    stage = replace(stage, preload=()) if options.no_preload else stage
     if stage.runs_commands and options.shard:
         what = "a command, which is one test" if stage.command else "commands, which may depend on each other"
         raise StageError(f"{name} runs {what}. Leave out --stage-shard.")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from nox_stages.plan.invocation import Invocation
-from nox_stages.report import changes, combine, document, figures, grid, page, summary, thresholds
+from nox_stages.report import changes, combine, document, figures, grid, page, summary, thresholds, timeline
 from nox_stages.report.changes import Changes, DiffBase
 from nox_stages.report.document import Document, Section
 from nox_stages.report.figures import Figures
@@ -96,6 +96,7 @@ class ReportBuilder:
                 *summary.notable_tests(runs),
                 *summary.artifacts(inspection.readable),
                 *remarks,
+                *timeline.sections(runs),
                 *coverage,
             ],
         )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from nox_stages.coverage_data.sources import text_digest
 from nox_stages.coverage_data.union import Union
 from nox_stages.plan.invocation import Invocation
 from nox_stages.report import combine, packages, rendering
@@ -31,20 +32,33 @@ def write_reports(invocation: Invocation, measured: list[StoredRun], folder: Pat
     union = combine.union_of(stages)
     outputs = {"json": folder / "coverage.json", "xml": folder / "coverage.xml", "html": folder / "html"}
     stage_reports = {name: folder / "stages" / f"{name}.json" for name in stages}
-    specs = [_report_spec(union, folder / store.DATA, outputs, optional=False)]
-    for name, path in stage_reports.items():
-        specs.append(_report_spec(stages[name], path.with_suffix(".db"), {"json": path}, optional=True))
+    project, runs = invocation.project, [stored.run for stored in measured]
+    masked = combine.masked_sources(project, measured)
+    texts = {name: _text_digest(project.root / name, masked) for name in union.files}
 
-    runs = [stored.run for stored in measured]
-    masked, masked_file = combine.masked_sources(invocation.project, measured), folder / "masked.json"
-    files.write_atomic(masked_file, msgspec.json.encode(masked))
+    def spec(own: Union, data: Path, wanted: dict[str, Path], *, optional: bool) -> ReportSpec:
+        if not data.exists():
+            own.write(data)
+        digests = {name: f"{texts[name]} {digest}" for name, digest in own.digests().items()}
+        paths = {kind: str(path) for kind, path in wanted.items()}
+        return ReportSpec(data=str(data), digests=digests, outputs=paths, optional=optional)
+
+    specs = [spec(union, folder / store.DATA, outputs, optional=False)]
+    for name, path in stage_reports.items():
+        data = path.with_suffix(".db") if len(stages) > 1 else folder / store.DATA
+        specs.append(spec(stages[name], data, {"json": path}, optional=True))
+
     config = combine.coverage_config(invocation.project, measured)
     patterns = {name: config.patterns(name) for name in ("report:omit", "report:include") if config.folder != "."}
     request = RenderRequest(
-        config_file=combine.config_file(measured), patterns=patterns, reports=specs, masked=str(masked_file)
+        config_file=combine.config_file(measured),
+        patterns=patterns,
+        reports=specs,
+        masked=masked,
+        pieces=str(project.work_dir / "coverage-pieces.db"),
     )
     rendered = rendering.render(invocation, runs, request, len(union.files))
-    for leftover in (*folder.glob("stages/*.db"), folder / "html/.gitignore", masked_file):
+    for leftover in (*folder.glob("stages/*.db"), folder / "html/.gitignore"):
         files.remove(leftover)
 
     union_report = packages.read(outputs["json"])
@@ -61,6 +75,6 @@ def write_reports(invocation: Invocation, measured: list[StoredRun], folder: Pat
     )
 
 
-def _report_spec(union: Union, data: Path, outputs: dict[str, Path], *, optional: bool) -> ReportSpec:
-    union.write(data)
-    return ReportSpec(data=str(data), outputs={kind: str(path) for kind, path in outputs.items()}, optional=optional)
+def _text_digest(path: Path, masked: dict[str, str]) -> str | None:
+    text = masked.get(str(path.resolve())) if masked else None
+    return files.digest(text.encode(errors="surrogatepass")) if text else text_digest(path)

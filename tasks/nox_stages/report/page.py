@@ -1,17 +1,14 @@
-"""Writes index.html and the source pages. They need no network or JavaScript, and their size is bounded."""
+"""Writes index.html. Like the source pages, it needs no network or JavaScript, and its size is bounded."""
 
 import heapq
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
 import msgspec
 
-from nox_stages.affected import line_index
-from nox_stages.coverage_data.sources import decode, read_source
 from nox_stages.project.project import Project
-from nox_stages.report import failures, summary
+from nox_stages.report import failures, source_pages, summary, timeline
 from nox_stages.report.changes import Changes
 from nox_stages.report.document import Section
 from nox_stages.report.failures import Failure
@@ -19,7 +16,7 @@ from nox_stages.report.figures import Figures
 from nox_stages.report.grid import Grid, listed_runs
 from nox_stages.report.inspection import Inspection, StoredRun
 from nox_stages.report.summary import Headline
-from nox_stages.results import record
+from nox_stages.results import record, timing
 from nox_stages.results.record import TestResult
 from nox_stages.util import files
 from nox_stages.util.text import first_line, format_ranges, plural
@@ -53,27 +50,12 @@ class _Group(msgspec.Struct, frozen=True):
     named: list[tuple[StoredRun, TestResult]]
 
 
-class _Line(msgspec.Struct, frozen=True):
-    number: int
-    text: str
-    state: str  # "missing", "partial", "run", or empty for no statement
-    stages: list[tuple[int, str]]
-    is_changed: bool
-    tests: list[str]  # that ran it, if `--stage-affected` has recorded them
-
-
 def _printable(value: object) -> object:
     """Truncate a string and escape its control characters. Jinja calls this for every value that it outputs."""
     if type(value) is not str:
         return value
     text = value if len(value) <= _MAX_TEXT_LENGTH else f"{value[:_MAX_TEXT_LENGTH]} [...]"
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def _duration(seconds: float) -> str:
-    if seconds >= 120:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2f} s"
 
 
 def _templates() -> jinja2.Environment:
@@ -87,7 +69,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals |= {"summary": summary, "link_to": failures.link_to, "tally": record.tally}
     templates.filters |= {
-        "duration": _duration,
+        "duration": timing.duration,
         "plural": plural,
         "first_line": first_line,
         "ranges": format_ranges,
@@ -122,49 +104,20 @@ def _groups(project: Project, runs: list[StoredRun], tests: list[tuple[StoredRun
     return [group for group in groups if group.count]
 
 
-def _lines(
-    root: Path, name: str, figures: Figures, changes: Changes | None, tests: dict[int, list[str]]
-) -> Iterator[_Line]:
-    file = figures.union.files[name]
-    states = dict.fromkeys(file.executed_lines, "run") | dict.fromkeys(file.missing_lines, "missing")
-    states |= {start: "partial" for start, _ in file.missing_branches if states.get(start) == "run"}
-    stages: dict[int, list[tuple[int, str]]] = {}
-    for colour, (stage, reports) in enumerate(figures.stages.items()):
-        for number in reports[name].executed_lines if name in reports else ():
-            stages.setdefault(number, []).append((colour, stage))
-    change = changes.files.get(name) if changes else None
-    changed = {*change.covered, *change.missing} if change else set()
-    source = figures.masked.get(str((root / name).resolve())) or decode(read_source(root / name))
-    # Not `splitlines`, which also breaks at a form feed.
-    for number, text in enumerate(source.removesuffix("\n").split("\n"), 1):
-        yield _Line(
-            number, text, states.get(number, ""), stages.get(number, []), number in changed, tests.get(number, [])
-        )
-
-
-def _source_link(name: str) -> str:
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", name)[-60:].strip("-")
-    return f"source/{readable}-{files.digest(name.encode(errors='replace'))[:8]}.html"
-
-
 def write(project: Project, folder: Path, contents: PageContents) -> None:
     templates, runs, figures = _templates(), contents.inspection.readable, contents.figures
     tests = [(stored, test) for stored in runs for test in stored.run.tests]
     timed = (pair for pair in tests if pair[1].duration >= 0.005)
-    templates.globals |= {"project": project.name or project.root.name, "source_link": _source_link}
+    templates.globals |= {"project": project.name or project.root.name, "source_link": source_pages.link}
     index = templates.get_template(INDEX).render(
         msgspec.structs.asdict(contents),
         listed=listed_runs(contents.inspection, contents.grids),
         outcomes=summary.count_outcomes([stored.run for stored in runs]),
         groups=_groups(project, runs, tests),
         slowest=heapq.nlargest(_SLOWEST, timed, key=lambda pair: pair[1].duration),
+        timelines=timeline.of_runs([stored.run for stored in runs]),
+        slower=timing.slower_tests([stored.run for stored in runs])[:_SLOWEST],
     )
     files.write_atomic(folder / INDEX, index)
     if figures:
-        template = templates.get_template("source.html")
-        tests_by_line = line_index.load(project, [stored.run for stored in runs])
-        for counts in (file for package in figures.total.parts for file in package.parts):
-            lines = list(_lines(project.root, counts.name, figures, contents.changes, tests_by_line(counts.name)))
-            files.write_atomic(
-                folder / _source_link(counts.name), template.render(file=counts, lines=lines, figures=figures)
-            )
+        source_pages.write(project, folder, templates, figures, contents.changes, [stored.run for stored in runs])

@@ -25,7 +25,7 @@ from nox_stages.results.record import Run
 from nox_stages.runner.planning import plan_here
 from nox_stages.settings.install import Install
 from nox_stages.settings.matrix import Variant
-from nox_stages.util import console
+from nox_stages.util import console, files
 from nox_stages.util.errors import StageError
 from nox_stages.util.progress import show_progress
 from nox_stages_agent.tools.render import RenderRequest, RenderResult
@@ -105,7 +105,9 @@ def render(invocation: Invocation, runs: list[Run], request: RenderRequest, file
 def _render_in_environment(invocation: Invocation, plan: Plan, request: RenderRequest) -> RenderResult:
     place = Host(invocation.project)
     with provide(place, plan, invocation.policy) as environment:
-        command = [environment.info.executable, place.tool_path("render.py"), json.dumps(request)]
+        path = invocation.project.work_dir / "render.json"  # too long for a command line
+        files.write_atomic(path, json.dumps(request))
+        command = [environment.info.executable, place.tool_path("render.py"), str(path)]
         done = run_tool(place, command, variables.values(plan.variables), 3600)
     if not done.ok:
         raise StageError(f"coverage.py could not write the report: it {done.how}\n{done.output[-2000:]}")

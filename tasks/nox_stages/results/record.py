@@ -25,6 +25,7 @@ State = Literal["failing", "skipped", "passing", "expired", "unmatched", "elsewh
 _StageName = Annotated[str, Meta(pattern=r"^[\w-]{1,100}\Z")]  # it names a file of the report
 _ShardNumber = Annotated[int, Meta(ge=1, le=10_000)]
 Mask = tuple[int, int, str]  # where a secret starts and ends in a source file, and what is shown in its place
+PhaseName = Literal["install", "GPUs", "before", "start-up", "collection", "tests", "exit", "after", "results"]
 RED = ("failed", "timeout", "crashed", "not-run")
 _IN_SUMMARIES = (*RED, "flaky", "known-failure", "passed", "xfailed", "xpassed", "skipped")
 
@@ -64,6 +65,25 @@ class TestResult(_Value, frozen=True, kw_only=True):
     properties: tuple[tuple[str, str], ...] = ()  # from pytest's `record_property`
     reused: bool = False  # it did not run this time, and this is its earlier result
     outdated: bool = False  # it is reused, although its inputs may have changed since
+    slower_than: float | None = None  # its duration in the run before, if it has become slower
+
+
+class Phase(_Value, frozen=True, kw_only=True):
+    name: str  # one of `PhaseName`, or of a later release's
+    seconds: float
+    launch: int = 0
+    is_relaunch: bool = False
+
+
+class ProcessTime(_Value, frozen=True, kw_only=True):
+    """What one rank, worker or command took in all launches."""
+
+    name: str
+    setup: float = 0
+    call: float = 0
+    teardown: float = 0
+    waited: float = 0  # for other ranks
+    peak_memory: int = 0  # in bytes; 0 if it is not known
 
 
 class Problem(_Value, frozen=True):
@@ -168,6 +188,8 @@ class Run(_Value, frozen=True, kw_only=True):
     selected: bool = False  # `--stage-affected` chose its tests
     unmeasured: bool = False  # `--stage-no-coverage`
     span: tuple[float, float] | None = None  # when its tests began and ended, in Unix time
+    timeline: tuple[Phase, ...] = ()  # each begins where the last ended
+    processes: tuple[ProcessTime, ...] = ()
     overridden: bool = False
     cut: str = ""  # equal for shards that were cut from the same tests and durations
     min_tests: int = 1

@@ -10,7 +10,7 @@ from nox_stages_agent.redact import Redactor
 
 # Names and digests that later calls look things up by. They come from the project, and never from a test's output.
 _VERBATIM: dict[type[Struct], str] = {
-    Run: "id id_parts version stage session started cut",
+    Run: "id id_parts version stage session started cut timeline processes",
     Attempt: "file",
     Listed: "where until",
     Measured: "digest sources carried masks scope config_file config_folder",

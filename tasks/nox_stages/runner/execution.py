@@ -19,13 +19,16 @@ from nox_stages.results import durations, record, store, verdict
 from nox_stages.results.record import Problem, Run
 from nox_stages.results.redaction import redacted
 from nox_stages.runner import job, project_reports
+from nox_stages.runner.preload import Pool
 from nox_stages.runner.recorder import Recorder
 from nox_stages.runner.resources.resource import acquire_all
 from nox_stages.runner.resources.side_commands import SideCommands
+from nox_stages.runner.stopwatch import Stopwatch
 from nox_stages.terminal import keyboard
 from nox_stages.terminal.output import Output
 from nox_stages.util import console, files
 from nox_stages.util.errors import StageError
+from nox_stages.util.progress import Progress
 from nox_stages.util.text import short_list
 from nox_stages_agent.protocol.nox_messages import Cancelling, Planned, RunStage
 
@@ -53,8 +56,11 @@ class StageExecution:
         folder: Path,
         run: Run,
         known: KnownFailures,
+        pool: Pool,
+        stopwatch: Stopwatch,
         *,
         quiet: bool = False,
+        progress: Progress | None = None,
         selector: "Selector | None" = None,
     ) -> None:
         self._context = context
@@ -63,12 +69,15 @@ class StageExecution:
         self._known = known
         self._work = context.place.project.work_dir / "work" / f"{folder.parent.name}-{folder.name}"
         self._output = Output(folder / store.LOGS, self._plan.redactor(), has_ranks=bool(self._plan.ranks), quiet=quiet)
+        self._output.progress = progress
+        self._pool, self._stopwatch = pool, stopwatch
         self._deadline = time.monotonic() + self._plan.stage.timeout
         self._selector = selector
         self.run = run
         self.collected: Sequence[str] = ()
 
     def execute(self, supervisor: Supervisor | None = None) -> None:
+        self._stopwatch.begin("start-up")
         files.remove(self._work)
         self._work.mkdir(parents=True)
         try:
@@ -85,14 +94,21 @@ class StageExecution:
 
     def _run_tests(self, supervisor: Supervisor | None) -> tuple[Recorder, Snapshot | None]:
         side = SideCommands(self._output, self._folder / store.LOGS, self._deadline)
-        began = tests_began = time.time()
+        stage, began = self._plan.stage, time.time()
+        tests_began = began
+        if stage.before:
+            self._stopwatch.begin("before")
         try:
             with closing(self._output), acquire_all([side], self._context) as self._context:
+                self._stopwatch.begin("start-up")
                 if self._selector:
                     self._selector.begin(has_services=side.has_services)
                 tests_began, snapshot = time.time(), self._snapshot()
-                return self._supervise(supervisor), snapshot
+                recorder = self._supervise(supervisor)
+                self._stopwatch.begin("after" if stage.after else "results")
+                return recorder, snapshot
         finally:
+            self._stopwatch.begin("results")
             problems = (*self.run.problems, *map(Problem, side.problems))
             self.run = replace(self.run, problems=problems, span=(tests_began, time.time()))
             self._keep_artifacts(began)
@@ -126,13 +142,18 @@ class StageExecution:
         known, seconds_left = self._known.for_agent(), self._deadline - time.monotonic()
         plans = steps(context.place.project, plan)
         place = context.place.launcher_place(plan.stage)
-        jobs = [job.build(replace(context, plan=one), place, self._work, known, timings, seconds_left) for one in plans]
+        jobs = [
+            job.build(replace(context, plan=one), place, self._work, known, timings, seconds_left, self._pool.settings)
+            for one in plans
+        ]
         jobs = list(map(self._selector.adapt, jobs)) if self._selector else jobs
         # Each job has all of its variables, so the supervisor must have none that another lacks.
         shared = {name: value for name, value in jobs[0].env.items() if all(name in one.env for one in jobs)}
         with started or Supervisor(place, shared) as supervisor, ExitStack() as stack:
             stack.callback(keyboard.disconnect)
-            recorder = Recorder(plans, context.place, self._output, self._known.labels(), supervisor.feed)
+            recorder = Recorder(
+                plans, context.place, self._output, self._known.labels(), supervisor.feed, self._stopwatch
+            )
             supervisor.order(RunStage(jobs))
             try:
                 for event in supervisor.messages():
@@ -149,6 +170,8 @@ class StageExecution:
                 raise
             finally:
                 self._update_record(recorder)
+                if recorder.cold_start:
+                    self._pool.settings = None
         if recorder.cancelled:
             raise StageError("the supervisor was told to end by another process. Run the stage again.")
         return recorder
@@ -166,6 +189,7 @@ class StageExecution:
             cut=recorder.planned.cut if recorder.planned else "",
             problems=tuple(recorder.problems),
             leftovers=tuple(recorder.leftovers),
+            processes=tuple(sorted(recorder.processes.values(), key=lambda one: (len(one.name), one.name))),
             **changes,
         )
 

@@ -14,7 +14,7 @@ from nox_stages.plan.plan import Plan
 from nox_stages.plan.variables import BLOCKED_PATTERNS
 from nox_stages.runner.command import stage_command
 from nox_stages.util import console
-from nox_stages_agent.protocol.job import PLUGIN, Entry, Job, KnownFailure
+from nox_stages_agent.protocol.job import PLUGIN, Entry, Job, KnownFailure, Preload
 
 
 def command_test_id(plan: Plan) -> str | None:
@@ -48,6 +48,7 @@ def build(
     known: list[KnownFailure],
     durations: dict[str, float],
     seconds_left: float,
+    preload: Preload | None,
 ) -> Job:
     plan, place, environment = context.plan, context.place, context.environment
     stage, options, python = plan.stage, plan.request.options, environment.info.executable
@@ -99,4 +100,5 @@ def build(
         selection=plan.selection and plan.selection._replace(colour=console.has_colour()),
         measure=scope.measure(context),
         hook_in_path=environment.activation.hook_on_pythonpath,
+        preload=preload,
     )

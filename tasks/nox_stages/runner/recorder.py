@@ -11,9 +11,10 @@ from nox_stages.places.place import Place
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
 from nox_stages.results import verdict
-from nox_stages.results.record import Attempt, Problem, TestResult
+from nox_stages.results.record import Attempt, Problem, ProcessTime, TestResult
 from nox_stages.runner.launcher_watch import LauncherWatch
-from nox_stages.terminal import keyboard, stacks
+from nox_stages.runner.stopwatch import Stopwatch
+from nox_stages.terminal import announce, keyboard, stacks
 from nox_stages.terminal.failures import FailureLog
 from nox_stages.terminal.output import Output
 from nox_stages.util import console
@@ -23,7 +24,7 @@ from nox_stages_agent.protocol.identity import file_of
 from nox_stages_agent.protocol.known_failures import holders_of
 from nox_stages_agent.protocol.outcomes import BAD, RankResult
 from nox_stages_agent.protocol.pytest_messages import Configured, NotInStage
-from nox_stages_agent.protocol.rank_messages import Input, Leftovers
+from nox_stages_agent.protocol.rank_messages import ColdStart, Input, Leftovers
 from nox_stages_agent.protocol.rank_messages import Output as ProcessOutput
 from nox_stages_agent.protocol.wire import ProtocolError, unexpected
 
@@ -47,9 +48,16 @@ def _announcement(launch: events.LaunchStarted, *, has_ranks: bool) -> str:
 
 class Recorder:
     def __init__(
-        self, steps: list[Plan], place: Place, output: Output, known: list[str], feed: Callable[[Input], None]
+        self,
+        steps: list[Plan],
+        place: Place,
+        output: Output,
+        known: list[str],
+        feed: Callable[[Input], None],
+        stopwatch: Stopwatch,
     ) -> None:
         """`known` describes the known failures, in the agent's order. `feed` sends a debugger its input."""
+        self._stopwatch = stopwatch
         self._steps = steps
         self._plan = plan = steps[0]  # the one that is running
         self._project = place.project
@@ -67,6 +75,9 @@ class Recorder:
         self.planned = events.Planned(names, names) if names else None
         self.uncollected: set[str] = set()  # files and folders, whichever shard counts them
         self.launches = 0
+        self.cold_start = ""  # why `preload` was given up
+        self.processes: dict[str, ProcessTime] = {}
+        self._failed: set[str] = set()
         self.narrowed = False
         self.cancelled = False
         self.problems: list[Problem] = []
@@ -84,6 +95,13 @@ class Recorder:
                 self._output.take(rank, data)
             case events.LaunchStarted():
                 self._on_launch(event)
+            case events.Reached(phase):
+                self._stopwatch.go_on(phase)
+            case events.Spent():
+                self._on_spent(event)
+            case ColdStart(reason):
+                self.cold_start = reason
+                announce.cold_start(reason)
             case events.RanksStarted(where):
                 self._launcher.ranks_started(where)
             case events.LaunchEnding():
@@ -132,6 +150,8 @@ class Recorder:
         self._plan = plan = self._steps[launch.job]
         self._launcher = LauncherWatch(plan, self._say)
         name, has_ranks = plan.request.script, bool(plan.ranks)
+        is_relaunch = launch.purpose != "continue" or (launch.number > 1 and not name)
+        self._stopwatch.begin("start-up", launch.number, is_relaunch=is_relaunch)
         if name:
             title = name if launch.purpose == "continue" else f"{name}, again"
             self._output.mark_launch(title, has_ranks=has_ranks)
@@ -142,6 +162,17 @@ class Recorder:
             self._say(_announcement(launch, has_ranks=has_ranks))
         self._output.shown_rank = 0
         self._output.shows_launcher = True
+
+    def _on_spent(self, new: events.Spent) -> None:
+        old = self.processes.get(new.name) or ProcessTime(name=new.name)
+        self.processes[new.name] = ProcessTime(
+            name=new.name,
+            setup=round(old.setup + new.setup, 3),
+            call=round(old.call + new.call, 3),
+            teardown=round(old.teardown + new.teardown, 3),
+            waited=round(old.waited + new.waited, 3),
+            peak_memory=max(old.peak_memory, new.peak_memory),
+        )
 
     def _end_launch(self) -> None:
         self._record_collection_problems()
@@ -155,6 +186,7 @@ class Recorder:
             keyboard.connect(lambda data: self._feed(Input(0, data)))
 
     def _on_debugger(self, rank: int) -> None:
+        self._output.speak_up()
         self._output.shown_rank = rank
         if self._plan.ranks:
             self._say(f"rank {rank} is in the debugger, and the other ranks wait")
@@ -195,6 +227,10 @@ class Recorder:
         if outcome in (*BAD, "flaky"):
             attempt = self._report_failure(event.test, attempt, first, results)
         self._attempts.setdefault(event.test, []).append(attempt)
+        if progress := self._output.progress:
+            (self._failed.add if outcome in BAD and not attempt.known else self._failed.discard)(event.test)
+            done, total = len(self._attempts), len(self.planned.tests) if self.planned else 1
+            progress.update(done, f"{self._plan.name}: {done} of {plural(total, 'test')}, {len(self._failed)} failed")
         if with_properties := [result for result in results if result.properties]:
             lowest = min(with_properties, key=lambda result: result.rank or 0)
             self._properties[event.test] = tuple((name, value) for name, value in lowest.properties)

@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,12 @@ from nox_stages.runner import inputs
 from nox_stages.runner.execution import StageExecution
 from nox_stages.runner.planning import place_request
 from nox_stages.runner.preflight import Preflight
+from nox_stages.runner.preload import Pool, open_pool
 from nox_stages.runner.resources.resource import Resource, acquire_all
+from nox_stages.runner.standby import Standby
+from nox_stages.runner.stopwatch import Stopwatch
 from nox_stages.util import console
+from nox_stages.util.progress import Progress
 from nox_stages.util.version import __version__
 
 if TYPE_CHECKING:
@@ -30,8 +34,11 @@ if TYPE_CHECKING:
 class Runner:
     """Call `run` within `prepare`. `record` is always current, so whoever catches an interruption can store it."""
 
-    def __init__(self, project: Project, plan: Plan, policy: Policy) -> None:
-        self._project, self._plan, self._policy = project, plan, policy
+    def __init__(self, project: Project, plan: Plan, policy: Policy, standby: Standby | None = None) -> None:
+        """With `standby`, the place and the warm interpreters are kept there, and outlast this runner."""
+        self._project, self._plan, self._policy, self._standby = project, plan, policy, standby
+        self._pool = Pool()
+        self.stopwatch = Stopwatch("install")
         self._preflight = Preflight(project, plan)
         self._context: StageContext | None = None
         self._execution: StageExecution | None = None
@@ -46,6 +53,10 @@ class Runner:
         """The ids of all tests that the last run's pytest collected."""
         return self._execution.collected if self._execution else ()
 
+    @property
+    def is_preloading(self) -> bool:
+        return self._pool.settings is not None
+
     @contextmanager
     def prepare(self) -> Iterator[StageContext]:
         """Check the machine, open the place, provide the environment and acquire the resources.
@@ -58,14 +69,21 @@ class Runner:
             from nox_stages.runner.source_checkout import check_out
 
             check_out(project, plan)
-        with _installed(project, plan, self._policy, preflight) as installed:
+        with ExitStack() as stack:
+            standby = self._standby or stack.enter_context(closing(Standby()))
+            installed = stack.enter_context(_installed(project, plan, self._policy, preflight, standby))
             preflight.check_launcher_package(installed.environment)
             preflight.check_launcher_program(installed.place, installed.environment.scripts)
+            if plan.stage.devices:
+                self.stopwatch.begin("GPUs")
             # Only now, so that no GPU is held during a long build.
-            with acquire_all(_resources(plan), installed) as context:
-                self._context = context
-                self._blank = replace(self._blank, inputs=inputs.describe(project, context.plan, context))
-                yield context
+            self._context = context = stack.enter_context(acquire_all(_resources(plan), installed))
+            self.stopwatch.begin("start-up")
+            self._blank = replace(self._blank, inputs=inputs.describe(project, context.plan, context))
+            if context.place is not installed.place:  # a container that lasts as long as its GPUs
+                stack.callback(standby.release, "pool")
+            self._pool = standby.hold("pool", (plan.stage, context.environment), lambda: open_pool(context))
+            yield context
 
     def run(
         self,
@@ -74,6 +92,7 @@ class Runner:
         seed: int | None = None,
         keep_coverage: bool = True,
         quiet: bool = False,
+        progress: Progress | None = None,
         supervisor: Supervisor | None = None,
         selector: "Selector | None" = None,
     ) -> Run:
@@ -84,7 +103,9 @@ class Runner:
             context = replace(context, plan=make_plan(self._project, replace(context.plan.request, seed=seed)))
             blank = replace(blank, inputs=replace(blank.inputs, seed=seed))
         known = self._preflight.known_failures.for_plan(context.plan)
-        self._execution = StageExecution(context, folder, blank, known, quiet=quiet, selector=selector)
+        self._execution = StageExecution(
+            context, folder, blank, known, self._pool, self.stopwatch, quiet=quiet, progress=progress, selector=selector
+        )
         self._execution.execute(supervisor)
         return self._execution.run
 
@@ -93,15 +114,18 @@ def install(project: Project, plan: Plan, policy: Policy) -> None:
     """Build or refresh a stage's environment, and run nothing."""
     preflight = Preflight(project, plan)
     preflight.check_machine(install_only=True)
-    with _installed(project, plan, policy, preflight):
+    with closing(Standby()) as standby, _installed(project, plan, policy, preflight, standby):
         pass
 
 
 @contextmanager
-def _installed(project: Project, plan: Plan, policy: Policy, preflight: Preflight) -> Iterator[StageContext]:
+def _installed(
+    project: Project, plan: Plan, policy: Policy, preflight: Preflight, standby: Standby
+) -> Iterator[StageContext]:
     with ExitStack() as stack:
         with console.group(f"environment for {plan.run_id}"):
-            place = stack.enter_context(plan.place.open(place_request(project, plan)))
+            request = place_request(project, plan)
+            place = standby.hold("place", (plan.place.identity, request), lambda: plan.place.open(request))
             preflight.check_place(place)
             environment = stack.enter_context(provide(place, plan, policy))
         yield StageContext(plan, place, environment)

@@ -1,7 +1,6 @@
 """One run of a stage, from its plan to its run folder."""
 
-import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +11,18 @@ from nox_stages.places.supervisor import Supervisor
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
-from nox_stages.results import junit, store
+from nox_stages.results import junit, store, timing
 from nox_stages.results.record import Run
 from nox_stages.results.redaction import redacted
 from nox_stages.runner import unpassed
 from nox_stages.runner.earlier import Earlier, last_record, may_be_narrowed
 from nox_stages.runner.execution import INTERRUPTED
 from nox_stages.runner.runner import Runner
+from nox_stages.runner.standby import Standby
 from nox_stages.terminal import announce
 from nox_stages.util import console, files
 from nox_stages.util.errors import Skipped, StageError, describe_os_error
+from nox_stages.util.progress import show_progress
 
 if TYPE_CHECKING:
     from nox_stages.affected.selector import Selector
@@ -33,16 +34,23 @@ def raise_unless_passed(run: Run) -> None:
 
 
 def run_stage(
-    project: Project, plan: Plan, policy: Policy, folder: Path | None = None, *, supervisor: Supervisor | None = None
+    project: Project,
+    plan: Plan,
+    policy: Policy,
+    folder: Path | None = None,
+    *,
+    supervisor: Supervisor | None = None,
+    watch: Standby | None = None,
 ) -> Run:
     """Run a stage, and leave its record whatever happens.
 
     `folder` keeps it separate from the stage's own runs. `supervisor` is one that has been started ahead.
+    With `watch`, a line of progress and then the failures take the place of the output.
     """
-    runner, began, search = Runner(project, plan, policy), time.monotonic(), None
+    runner, search = Runner(project, plan, policy, watch), None
     is_separate, folder = folder is not None, folder or store.runs_folder(project) / str(plan.run_id)
     adds_up, selects = may_be_narrowed(plan) and not is_separate, plan.request.options.affected and not is_separate
-    last = last_record(folder) if adds_up or selects else None
+    last = None if is_separate else last_record(folder)
     earlier = Earlier(project, plan, folder, last) if last and adds_up else None
 
     def to_store(run: Run) -> Run:
@@ -62,8 +70,13 @@ def run_stage(
                 search = unpassed.Search(project, context.plan)
                 announce.start(context.plan)
                 selector = _selector(context, last) if selects else None
-                with console.group(f"output of {plan.run_id}"):
-                    run = runner.run(folder, supervisor=supervisor, selector=selector)
+                with (
+                    console.group(f"output of {plan.run_id}"),
+                    show_progress(f"running {plan.name}") if watch else nullcontext() as progress,
+                ):
+                    run = runner.run(
+                        folder, quiet=bool(watch), progress=progress, supervisor=supervisor, selector=selector
+                    )
                 if not (is_separate or selector) and run.status == "failed":
                     _name_misses(context, run)
         except Skipped as skip:
@@ -73,19 +86,18 @@ def run_stage(
             run = replace(runner.record, status="failed", reason=reason)
         except KeyboardInterrupt:
             with suppress(OSError):
-                _store(
-                    folder,
-                    to_store(replace(runner.record, status="failed", finished=False, reason=INTERRUPTED)),
-                    plan,
-                    began,
-                )
+                run = replace(runner.record, status="failed", finished=False, reason=INTERRUPTED)
+                _store(folder, to_store(_timed(run, runner)), plan)
             raise
-        run = replace(run, unpassed=search.result() if search else ())
+        run = replace(timing.marking_slower(run, last), unpassed=search.result() if search else ())
+        run = _timed(run, runner)
         whole = to_store(run)
-        stored = _store(folder, whole, plan, began)
+        stored = _store(folder, whole, plan)
         run = stored if whole is run else redacted(run, plan.redactor())
     if not is_separate and run.finished and not (run.narrowed or run.overridden or run.inputs.shard):
         store.remove_superseded(project, run)
+    if watch:
+        announce.failures(run, folder)
     announce.end(
         run, folder, own_tests=not plan.stage.source, advice=unpassed.advice(run.unpassed, plan.name, plan.stage)
     )
@@ -107,11 +119,14 @@ def _name_misses(context: StageContext, run: Run) -> None:
         selector.warn_of_misses(run)
 
 
-def _store(folder: Path, run: Run, plan: Plan, began: float) -> Run:
+def _timed(run: Run, runner: Runner) -> Run:
+    phases = runner.stopwatch.phases()
+    return replace(run, timeline=phases, duration=round(sum(phase.seconds for phase in phases), 2))
+
+
+def _store(folder: Path, run: Run, plan: Plan) -> Run:
     """Write the run's files. The record goes last, so its presence means that the others are complete."""
-    run = replace(
-        run, duration=round(time.monotonic() - began, 2), reason=run.reason.encode(errors="backslashreplace").decode()
-    )
+    run = replace(run, reason=run.reason.encode(errors="backslashreplace").decode())
     run = redacted(run, plan.redactor())
     files.write_atomic(folder / store.JUNIT, junit.render(run))
     (folder / store.LOGS).mkdir(exist_ok=True)

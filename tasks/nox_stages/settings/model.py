@@ -14,6 +14,7 @@ from nox_stages.settings.types import (
     Command,
     Count,
     Gigabytes,
+    ModuleName,
     NonNegative,
     Percent,
     Seconds,
@@ -83,6 +84,7 @@ class Stage(Table, frozen=True, kw_only=True):
     artifacts: Texts = ()
 
     workers: NonNegative | Literal["auto", "logical"] = 0
+    preload: tuple[ModuleName, ...] = ()
     coverage: Literal["branch", "line", "off"] | None = None
     test_timeout: Seconds = 900
     collect_timeout: Seconds | None = None

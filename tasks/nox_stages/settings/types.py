@@ -14,6 +14,7 @@ NonNegative = Annotated[int, Meta(ge=0, le=10**9)]
 Percent = Annotated[float, Meta(ge=0, le=100)]
 Gigabytes = Annotated[float, Meta(ge=0, le=10**9)]
 VariableName = Annotated[str, Meta(pattern=r"^[^\s=\x00]+$")]
+ModuleName = Annotated[str, Meta(pattern=r"^[^\W\d]\w*(\.\w+)*$")]
 Variables = dict[VariableName, Argument]
 Backend = Literal["nccl", "xccl", "gloo", "mpi"]
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nox_stages.known_failures.failures import entry_warning
 from nox_stages.plan.plan import Plan
-from nox_stages.results import record, store, verdict
+from nox_stages.results import record, store, timing, verdict
 from nox_stages.results.record import RED, Run, TestResult
 from nox_stages.util import console, files
 from nox_stages.util.ci_log import Annotation
@@ -16,17 +16,41 @@ from nox_stages_agent.protocol.outcomes import BAD
 
 _MAX_TESTS_LISTED = 30
 _MAX_GAPS_LISTED = 10
+_MAX_FAILURES_SHOWN = 3
+_LONG_RUN = 10  # seconds
 
 
 def start(plan: Plan) -> None:
     for override in plan.overrides:
         console.warn(override)
     if plan.left_out:
-        console.say(f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)")
+        console.detail(f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)")
     if plan.ranks and not plan.commands:
-        console.say(f"{plural(plan.ranks, 'rank')} under {plan.stage.launcher}")
+        console.detail(f"{plural(plan.ranks, 'rank')} under {plan.stage.launcher}")
     if plan.stage.random_order:
-        console.say(f"random order with seed {plan.request.seed}; repeat it with `-- --stage-seed {plan.request.seed}`")
+        seed = plan.request.seed
+        console.detail(f"random order with seed {seed}; repeat it with `-- --stage-seed {seed}`")
+
+
+def cold_start(reason: str) -> None:
+    console.warn(f"starting cold, without `preload`: {reason}")
+
+
+def failures(run: Run, folder: Path) -> None:
+    """For a run whose output was not shown."""
+    texts = [(test.id, test.attempts[-1].text) for test in run.tests if test.outcome in BAD and test.attempts]
+    for heading, text in texts[:_MAX_FAILURES_SHOWN]:
+        console.show(f"{console.paint(f'____ {heading} ____', 'bad')}\n{text}\n")
+    for problem in run.problems[:_MAX_FAILURES_SHOWN]:
+        console.show(problem.text or last_output(folder))
+    if run.status == "failed" and (run.problems or not texts):
+        console.say(run.reason, "bad")
+
+
+def last_output(folder: Path) -> str:
+    logs = sorted((folder / store.LOGS).glob("*.log"))
+    shown = [log for log in logs if log.stem != "failures"][:2]
+    return "\n".join(log.read_bytes()[-4000:].decode(errors="replace").rstrip() for log in shown)
 
 
 def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str] = ()) -> None:
@@ -52,6 +76,8 @@ def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str]
         console.say(f"kept {plural(len(run.artifacts), 'file')} in {files.display_path(folder / store.ARTIFACTS)}")
     for message in advice:
         console.warn(message)
+    if run.duration >= _LONG_RUN:
+        console.detail(f"took {timing.duration(run.duration)}: {timing.describe(run)}")
     if run.status != "skipped":
         console.say(
             f"{run.id}: {record.tally(run.tests)} ({files.display_path(folder)})",

@@ -8,6 +8,7 @@ from typing import IO
 
 from nox_stages.terminal.multiplexer import RankMultiplexer
 from nox_stages.util import console
+from nox_stages.util.progress import Progress
 from nox_stages.util.text import ESCAPES
 from nox_stages_agent.redact import Redactor, Stream
 
@@ -22,6 +23,7 @@ class Output:
         self._redactor = redactor
         self._has_ranks = has_ranks
         self.quiet = quiet
+        self.progress: Progress | None = None  # shown in place of the output
         self._logs: dict[str, IO[bytes]] = {}
         self._streams: dict[int | None, Stream] = defaultdict(lambda: Stream(redactor))
         self._side_streams: dict[str, Stream] = defaultdict(lambda: Stream(redactor))
@@ -31,6 +33,12 @@ class Output:
         self.shows_launcher = True
         self._heading = b""
         self._headed: set[str] = set()
+
+    def speak_up(self) -> None:
+        """A debugger's prompt must be seen."""
+        self.quiet = False
+        if self.progress:
+            self.progress.is_paused = True
 
     def log(self, name: str, data: bytes) -> None:
         """Log a complete text of our own."""

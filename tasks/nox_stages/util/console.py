@@ -17,6 +17,8 @@ _STYLES = {"note": "36", "good": "32", "warn": "33", "bad": "31;1"}
 
 class _State:
     colour = False
+    is_brief = False
+    is_redrawn = False  # the terminal's last line is `redraw_line`'s
     at_line_start = True
     redactor = Redactor()
     ci_log = CiLog()
@@ -79,6 +81,8 @@ def relaying() -> Iterator[Callable[[bytes], None]]:
 
 
 def _line(stream: TextIO, text: str) -> None:
+    if _State.is_redrawn:
+        redraw_line("", 0)
     if not _State.at_line_start:
         relay(b"\n")
     _write(stream, f"{text}\n".encode(stream.encoding or "utf-8", "backslashreplace"))
@@ -96,6 +100,21 @@ def show(text: str) -> None:
 def say(text: str, style: str = "note") -> None:
     """Print a status message to standard error, where Nox prints its own."""
     _line(sys.stderr, paint(f"stages > {redacted(text)}", style))
+
+
+def detail(text: str) -> None:
+    """As `say`, for what would be the same in each of many runs."""
+    if not _State.is_brief:
+        say(text)
+
+
+@contextmanager
+def without_details() -> Iterator[None]:
+    _State.is_brief = True
+    try:
+        yield
+    finally:
+        _State.is_brief = False
 
 
 def warn(text: str) -> None:
@@ -145,6 +164,7 @@ def add_job_summary(markdown: str) -> None:
 
 def redraw_line(text: str, width: int) -> None:
     """Replace the terminal's current line with the first `width` characters of `text`."""
+    _State.is_redrawn = bool(text)
     _write(sys.stderr, f"\r\x1b[K{redacted(text)[:width]}".encode(errors="replace"))
 
 

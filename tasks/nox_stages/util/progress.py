@@ -21,6 +21,7 @@ class Progress:
     def __init__(self, title: str, total: int | None) -> None:
         self._title, self._total = title, total
         self._done, self._detail = 0, ""
+        self.is_paused = False
         self._output = console.redacting_stream()
 
     def feed(self, data: bytes) -> None:
@@ -49,8 +50,9 @@ def show_progress(title: str, total: int | None = None) -> Iterator[Progress]:
 
     def redraw() -> None:
         while not finished.wait(_REDRAW_SECONDS):
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            console.redraw_line(f"  {progress.status(time.monotonic() - started)}", width - 1)
+            if not progress.is_paused:
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                console.redraw_line(f"  {progress.status(time.monotonic() - started)}", width - 1)
         console.redraw_line("", 0)
 
     def heartbeat() -> None:
@@ -58,7 +60,7 @@ def show_progress(title: str, total: int | None = None) -> Iterator[Progress]:
             console.say(f"still {title}: {progress.status(time.monotonic() - started)}")
 
     if not total:
-        console.say(title)
+        console.detail(title)
     thread = threading.Thread(target=redraw if console.is_live() else heartbeat, daemon=True)
     thread.start()
     try:

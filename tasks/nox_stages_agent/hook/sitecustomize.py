@@ -26,12 +26,32 @@ def _job_of_an_ancestor() -> str:
     return ""
 
 
+def _keep_bytecode(folders: "tuple[str, ...]") -> None:
+    """Packages are compiled when first imported. PYTHONDONTWRITEBYTECODE must not make every process do that again."""
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    original = loader.get_code
+
+    def get_code(self: object, name: str) -> object:
+        if not (sys.dont_write_bytecode and str(getattr(self, "path", "")).startswith(folders)):
+            return original(self, name)
+        sys.dont_write_bytecode = False
+        try:
+            return original(self, name)
+        finally:
+            sys.dont_write_bytecode = True
+
+    loader.get_code = get_code
+
+
 def _join_the_stage() -> None:
     job = os.environ.get(_VARIABLE)
     home, _, launch = (_job_of_an_ancestor() if job is None else job).partition(os.pathsep)
     is_first = __name__ != "sitecustomize" or "_nox_stages_hook" not in sys.modules
     # The launch may be over, or belong to another user, in which case this process's parent names the loss.
     if launch and is_first and os.access(launch, os.W_OK) and sys.hexversion >= 0x030A0000:
+        if sys.dont_write_bytecode:  # only in the folders that nox-stages has made
+            ours = [home] if __name__ == "sitecustomize" else [home, os.path.dirname(__file__)]
+            _keep_bytecode(tuple(os.path.join(folder, "") for folder in ours))
         modules = set(sys.modules)
         sys.path.insert(0, home)
         try:

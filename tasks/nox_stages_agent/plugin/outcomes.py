@@ -65,7 +65,7 @@ class TestReports:
     """The reports on one test so far."""
 
     def __init__(self) -> None:
-        self.duration = 0.0
+        self.durations = {"setup": 0.0, "call": 0.0, "teardown": 0.0}
         self.attempts = 1  # plugins such as pytest-rerunfailures make more
         self.was_called = False
         self.exits: list[str] = []
@@ -92,7 +92,7 @@ class TestReports:
         """Returns the report's description if the test went wrong in it, expectedly or not."""
         is_subtest = hasattr(report, "context")
         if not is_subtest:
-            self.duration += report.duration
+            self.durations[report.when if report.when in self.durations else "call"] += report.duration
             properties = report.user_properties
             self._properties = tuple((printable(str(name)), printable(str(value))) for name, value in properties)
         if report is self._disregarded:

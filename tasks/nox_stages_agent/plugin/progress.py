@@ -65,7 +65,11 @@ class Progress:
 
     def _report(self, test: _OpenTest, following: pytest.Item | None) -> None:
         reports, session = test.reports, test.item.session
-        finish = messages.TestFinished(reports.result(), reports.duration, self.teardown.count_finished_test())
+        setup, call, teardown = reports.durations.values()
+        unconfirmed = self.teardown.count_finished_test()
+        finish = messages.TestFinished(
+            reports.result(), setup + call + teardown, unconfirmed, setup=setup, teardown=teardown
+        )
         if not self._lockstep:
             self._link.send(finish, more_soon=following is not None)
             return

@@ -92,6 +92,13 @@ class Reuse(NamedTuple):
     first: list[str] | None  # those that are likeliest to fail, in order; None where the order must stay
 
 
+class Preload(NamedTuple):
+    address: str  # of the pool of warm interpreters
+    modules: list[str]
+    root: str
+    project: list[str]  # the project's own top-level modules, which must not be among those that get loaded
+
+
 class Job(NamedTuple):
     argv: list[str]
     cwd: str
@@ -128,6 +135,7 @@ class Job(NamedTuple):
     cancel: Sequence[str] = ()  # with the id of the ranks' Slurm job after it, if the launcher does not end by itself
     drops_missing: bool = False  # whether a test of `only` that is gone is left out, rather than not run
     reuse: Reuse | None = None
+    preload: Preload | None = None
 
 
 def extended(env: Mapping[str, str], extend: Extensions) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nox_stages_agent.protocol.job import Extensions, Job
 from nox_stages_agent.protocol.outcomes import Outcome, RankResult
 from nox_stages_agent.protocol.pytest_messages import Configured, NotInStage
-from nox_stages_agent.protocol.rank_messages import Input, Leftovers, Output
+from nox_stages_agent.protocol.rank_messages import ColdStart, Input, Leftovers, Output
 
 # What a launch is for: tests that have not run, retries, and the two kinds of rerun in `supervisor/scheduler.py`.
 Purpose = Literal["continue", "retry", "skipped", "teardown"]
@@ -33,7 +33,14 @@ class Hold(NamedTuple):
     """Do nothing until cancelled, as a container's first process."""
 
 
-Task = RunStage | RunTool | Hold
+class KeepWarm(NamedTuple):
+    """Be the pool of warm interpreters until cancelled. Answered by `Lingering`."""
+
+    address: str
+    folder: str  # in which to make one of its own
+
+
+Task = RunStage | RunTool | Hold | KeepWarm
 
 
 class Order(NamedTuple):
@@ -65,6 +72,23 @@ class LaunchStarted(NamedTuple):
     related: int  # those that come along
     reason: str  # why the last launch left tests untried
     job: int = 0  # its position in the order
+
+
+class Reached(NamedTuple):
+    """The launch, which began with its start-up, is in its next phase."""
+
+    phase: Literal["collection", "tests", "exit"]
+
+
+class Spent(NamedTuple):
+    """What one rank, worker or command took in a launch: seconds, and bytes."""
+
+    name: str
+    setup: float = 0
+    call: float = 0
+    teardown: float = 0
+    waited: float = 0  # for other ranks
+    peak_memory: int = 0
 
 
 class RanksStarted(NamedTuple):
@@ -135,6 +159,9 @@ class Cancelling(NamedTuple):
 StageEvent = (
     Output
     | LaunchStarted
+    | Reached
+    | Spent
+    | ColdStart
     | RanksStarted
     | LaunchEnding
     | Configured

@@ -118,6 +118,8 @@ class TestFinished(NamedTuple):
     collectives: int | None = None  # that torch's default group has begun so far
     may_have_sent: bool = False  # the test was called with MPI loaded
     following: int | None = None  # the position of the next test
+    setup: float = 0  # parts of `duration`
+    teardown: float = 0
 
 
 class LoopEnded(NamedTuple):

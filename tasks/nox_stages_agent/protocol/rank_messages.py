@@ -6,7 +6,7 @@ each request, and exits at `Release` or when the connection closes.
 
 from typing import NamedTuple
 
-from nox_stages_agent.protocol.job import Extensions
+from nox_stages_agent.protocol.job import Extensions, Preload
 from nox_stages_agent.protocol.outcomes import ProcessStack
 
 
@@ -40,6 +40,7 @@ class StartRank(NamedTuple):
     fixed_env: dict[str, str]  # these override the launcher's
     takes_input: bool
     edits: Edits | None = None  # for a parent in another place than the supervisor, which could not make them
+    preload: Preload | None = None
 
 
 class Output(NamedTuple):
@@ -52,6 +53,13 @@ class Exited(NamedTuple):
     rank: int | None
     status: int
     entry: str | None  # in the process registry, if it was a Python
+    peak_memory: int = 0  # in bytes: its own, or that of a child that it waited for
+
+
+class ColdStart(NamedTuple):
+    """A preloaded process cannot be had, or must not go on. Passed on to Nox."""
+
+    reason: str
 
 
 class Input(NamedTuple):
@@ -97,5 +105,5 @@ class Release(NamedTuple):
 
 ParentRequest = GetStacks | AwaitLeftovers | EndProcesses
 ParentReply = Stacks | Leftovers | ProcessesEnded
-FromParent = ParentHello | Output | Exited | ParentReply
+FromParent = ParentHello | Output | Exited | ColdStart | ParentReply
 ToParent = StartRank | Input | Interrupt | ParentRequest | Release

@@ -4,6 +4,7 @@ The project must not be able to tell. So a process gets no thread and no open de
 are kept out of `sys.modules`, and coverage.py starts only when code that it might measure is about to run. An audit
 hook follows what the process does; the few functions that raise no audit event are wrapped.
 
-All but `meter.py` and `rivals.py` load at the start of every Python, so they import nothing that is slow to load:
-not `typing`, `signal`, `json` or `contextlib`.
+`meter.py` and `rivals.py` load with coverage.py, and `warm.py`, `preloaded.py` and `fork_safety.py` only for `preload`.
+The rest load at the start of every Python, so they import nothing that is slow to load: not `typing`, `signal`, `json`
+or `contextlib`.
 """

@@ -1,7 +1,7 @@
-"""The callbacks that Python keeps until its very end: the audit hook, and those for forks.
+"""The callbacks that Python keeps until its very end: the audit hook, and those for forks and the exit.
 
 Whatever they can reach is not finalised at exit, and most modules lead, through the caches of `typing`, to the
-project's objects. So this one imports nothing, and `handlers` is emptied at exit.
+project's objects. So this one keeps no module, and `handlers` is emptied at exit.
 """
 
 TYPE_CHECKING = False
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 handlers: "dict[str, Callable[..., None]]" = {}
 from_signal_handlers: "list[Exception]" = []  # what the project's own raised while one of ours ran
+_installed: "list[bool]" = []
 
 
 def dispatch(event: str, args: "tuple[object, ...]") -> None:
@@ -22,5 +23,19 @@ def dispatch(event: str, args: "tuple[object, ...]") -> None:
                 raise
 
 
-def trigger(event: str) -> "Callable[[], None]":
+def _trigger(event: str) -> "Callable[[], None]":
     return lambda: dispatch(event, ())
+
+
+def install() -> None:
+    """Besides audit events, `handlers` may then have "exit", "before", "after_in_parent" and "after_in_child"."""
+    import atexit
+    import os
+    import sys
+
+    if not _installed:
+        _installed.append(True)
+        sys.addaudithook(dispatch)
+        atexit.register(_trigger("exit"))  # they run last to first, so the project's own are still measured
+        if sys.platform != "win32":
+            os.register_at_fork(**{one: _trigger(one) for one in ("before", "after_in_parent", "after_in_child")})

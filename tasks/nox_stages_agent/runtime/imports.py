@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 _AGENT = "nox_stages_agent"
+_ahead: dict[str, ModuleType] = {}  # our copy of coverage.py, in a warm interpreter
 
 
 def _take(names: list[str]) -> dict[str, ModuleType]:
@@ -18,6 +19,14 @@ def _take(names: list[str]) -> dict[str, ModuleType]:
 
 def _package(name: str) -> list[str]:
     return [one for one in list(sys.modules) if one.partition(".")[0] == name]
+
+
+def ahead(work: Callable[[], object]) -> None:
+    """Import coverage.py for `PrivateImports.run` to find."""
+    theirs = _take(_package("coverage"))
+    work()
+    _ahead.update(_take(_package("coverage")))
+    sys.modules.update(theirs)
 
 
 class PrivateImports:
@@ -40,7 +49,8 @@ class PrivateImports:
     def run(self, work: Callable[[], None]) -> None:
         theirs = _take(_package("coverage") + (_package(_AGENT) if self._agent else []))
         earlier, path = set(sys.modules), sys.path
-        sys.modules.update(self._agent)
+        sys.modules.update(self._agent | _ahead)
+        _ahead.clear()
         sys.path = list(self._path)
         try:
             work()

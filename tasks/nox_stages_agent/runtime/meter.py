@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from nox_stages_agent.protocol.job import CoverageSettings
-from nox_stages_agent.runtime import rivals
+from nox_stages_agent.runtime import reach, rivals
 
 if TYPE_CHECKING:
     from nox_stages_agent.runtime.usage import Usage
@@ -110,16 +110,21 @@ def _rearming() -> Callable[[], None]:
     return rearm
 
 
-def _new_coverage(measure: CoverageSettings, unsaved: _Unsaved, usage: "Usage | None") -> Any:
+def import_coverage() -> None:
     sys.modules.update({f"coverage.{name}": _Unused(name) for name in _UNUSED})
     # Only reports need `decimal`, whose C part would stay bound to our hidden copy of `numbers`.
     decimal = sys.modules.setdefault("decimal", _Unused("decimal"))
     try:
-        import coverage
-        from coverage import inorout, sysmon
+        __import__("coverage.sysmon")
     finally:
         if isinstance(decimal, _Unused):
             del sys.modules["decimal"]
+
+
+def _new_coverage(measure: CoverageSettings, unsaved: _Unsaved, usage: "Usage | None") -> Any:
+    import_coverage()
+    import coverage
+    from coverage import inorout, sysmon
 
     class Coverage(coverage.Coverage):
         finishing = False
@@ -191,7 +196,9 @@ def _matches(pattern: str, path: str) -> bool:
 
 
 class Meter:
-    def __init__(self, measure: CoverageSettings, earlier_extension: ModuleType | None, usage: "Usage | None") -> None:
+    def __init__(
+        self, launch: str, measure: CoverageSettings, earlier_extension: ModuleType | None, usage: "Usage | None"
+    ) -> None:
         """`earlier_extension` is the project's `coverage.tracer`, if it has imported that already."""
         self._unsaved = _Unsaved(usage)
         self._rearm: Callable[[], None] = lambda: None
@@ -206,6 +213,9 @@ class Meter:
             self._coverage.get_exclude_list()  # loads the plugins, which may change the settings
             self._choose_source(measure)
             self._choose_mode(measure)
+            source = [one for name in ("source", "source_pkgs", "source_dirs") for one in self._get(name) or ()]
+            if source and not self._get("plugins"):
+                reach.publish(launch, source)
             self._coverage.start()
         self._collector = self._coverage._collector
         if usage:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _json
-import atexit
 import os
 import sys
 from _thread import RLock, get_ident
@@ -14,6 +13,7 @@ from nox_stages_agent.protocol.requests import SIGTERM
 from nox_stages_agent.runtime import children, events
 from nox_stages_agent.runtime.carry import Carrier
 from nox_stages_agent.runtime.imports import PrivateImports
+from nox_stages_agent.runtime.reach import Reach
 from nox_stages_agent.runtime.signals import PostponedHandlers, Signals
 from nox_stages_agent.runtime.startup import PytestStartup, could_be_measured
 from nox_stages_agent.runtime.wrappers import wrap
@@ -40,6 +40,7 @@ class Process:
         self.in_forked_child: list[Callable[[], None]] = []  # for `os.register_at_fork`; see `events.py`
         self._pending: dict[str, Any] | None = settings["measure"]  # until the measurement starts
         self._meter: Meter | None = None
+        self._reach: Reach | None = None
         self._forking: dict[int, set[int]] = {}  # the threads that are in `os.fork`, and the signals they had blocked
         self._reset()
         self.entry = self._enrol(registry.describe_command(sys.executable or "python", sys.orig_argv[1:]))
@@ -124,7 +125,7 @@ class Process:
         handlers: dict[str, Callable[..., None]] = {
             "exec": self._before_code,
             "function.__new__": self._before_code,  # as when cloudpickle brings a function
-            "cpython.run_file": lambda _: self._start_measuring(),  # which may hold bytecode
+            "cpython.run_file": self._before_script,
             "_thread.start_new_thread": self._before_thread,
             "_thread.start_joinable_thread": self._before_thread,
             "os.fork": self._before_fork,
@@ -132,29 +133,39 @@ class Process:
             "os.exec": self._before_exec,
             "os.posix_spawn": self._before_spawn,
             "subprocess.Popen": self._before_popen,
+            "before": self._block,
+            "after_in_parent": self._unblock,
+            "after_in_child": self._in_child,
+            "exit": self._at_exit,
         }
         if (signals := self._signals) and sys.platform != "win32":
             handlers["os.kill"] = signals.before_kill
             handlers["os.killpg"] = lambda group, number: signals.before_kill(-group, number)
         events.handlers.update(handlers | (self.usage.handlers() if self.usage else {}))
-        sys.addaudithook(events.dispatch)
-        atexit.register(self._at_exit)  # they run last to first, so the project's own are still measured
+        events.install()
         wrap(os, "_exit", self._exit)
         if sys.version_info < (3, 12):  # some of these releases raise no event for a new thread
             wrap(sys.modules["_thread"], "start_new_thread", self._start_thread)
             wrap(sys.modules.get("threading"), "_start_new_thread", self._start_thread)
         for name in ("setuid", "seteuid", "setreuid", "setresuid"):
             wrap(os, name, self._change_user)
-        if sys.platform != "win32":
-            at_fork = {"before": self._block, "after_in_parent": self._unblock, "after_in_child": self._in_child}
-            events.handlers.update(at_fork)
-            os.register_at_fork(**{moment: events.trigger(moment) for moment in at_fork})
+
+    def _may_be_traced(self, filename: str) -> bool:
+        if not could_be_measured(filename):
+            return False
+        self._reach = self._reach or Reach(self.launch)
+        return self._reach.may_include(filename) or bool(self.usage and self.usage.is_project_code(filename))
+
+    def _before_script(self, filename: str) -> None:
+        """It may hold bytecode, which raises no event of its own."""
+        if filename.endswith(".pyc") or self._may_be_traced(filename):
+            self._start_measuring()
 
     def _before_code(self, code: Any) -> None:
         self.startup.before_file(code.co_filename)
         if self.usage and code.co_name == "<module>":
             self.usage.note_loaded(code.co_filename)
-        if self._pending and could_be_measured(code.co_filename):
+        if self._pending and self._may_be_traced(code.co_filename):
             self._start_measuring()
         if "_pytest" in sys.modules:
             self._imports.show_agent()
@@ -182,7 +193,7 @@ class Process:
             from nox_stages_agent.protocol.job import CoverageSettings
             from nox_stages_agent.runtime.meter import Meter
 
-            self._meter = Meter(CoverageSettings(**fields), extension, self.usage)
+            self._meter = Meter(self.launch, CoverageSettings(**fields), extension, self.usage)
             if not self._signals and sys.gettrace():
                 self.note_gap("is measured with a trace function, which misses some of a subinterpreter's calls")
 
@@ -199,6 +210,9 @@ class Process:
                 self._meter.notice_rivals()
                 if self._meter.restore_earlier_tracer():
                     self.note_gap("was not measured: it has a trace function of its own")
+
+    def measures(self, filename: str) -> bool:
+        return bool(self._meter and could_be_measured(filename) and self._meter.measures(filename))
 
     def save(self, final: bool = True) -> None:
         if self._pid != getpid():  # C code has forked
@@ -347,6 +361,20 @@ def join(launch: str, modules: set[str]) -> None:
     scan: Any = _json.make_scanner
     try:
         with open(os.path.join(launch, "measure.json"), encoding="utf-8") as file:
-            current = Process(launch, scan(_JsonOptions)(file.read(), 0)[0], modules)
+            settings = scan(_JsonOptions)(file.read(), 0)[0]
+        if "control" not in settings:
+            current = Process(launch, settings, modules)
+        elif sys.platform == "linux" and _JOB_VARIABLE in os.environ:
+            from nox_stages_agent.runtime import warm
+
+            warm.take_over(launch, settings["control"], _join_as_fork)
+        else:  # /proc shows a fork with the variables of its warm interpreter
+            with open(os.path.join(launch, "launch"), "rb") as pointer:
+                join(os.fsdecode(pointer.read()), modules)
     except OSError:  # the launch is over, or this is another user's process
         PrivateImports(hides_all=True).hide_all_but(modules)
+
+
+def _join_as_fork(launch: str) -> Callable[[str], bool] | None:
+    join(launch, set(sys.modules))
+    return current.measures if current else None

@@ -58,10 +58,8 @@ class Inbox(Generic[M]):
             self._news.pop()
         return message, sender
 
-    def remaining_output(self) -> Iterator[Output]:
-        while (message := self.take(0)[0]) is not None:
-            if isinstance(message, Output):
-                yield message
+    def remaining(self) -> list[M | Output | Exited | Disconnected]:
+        return list(iter(lambda: self.take(0)[0], None))
 
     def has_news(self) -> bool:
         return bool(self._news)

@@ -7,7 +7,7 @@ from nox_stages_agent import system
 from nox_stages_agent.protocol import launch_files, registry
 from nox_stages_agent.protocol.job import JOB_VARIABLE, Job
 from nox_stages_agent.protocol.nox_messages import Cancelling, LaunchEnding, LauncherFailed, RanksStarted
-from nox_stages_agent.protocol.rank_messages import Exited, Leftovers, Output, ParentHello, ParentReply
+from nox_stages_agent.protocol.rank_messages import ColdStart, Exited, Leftovers, Output, ParentHello, ParentReply
 from nox_stages_agent.supervisor import placement
 from nox_stages_agent.supervisor.channel import Channel, LaunchMessage
 from nox_stages_agent.supervisor.inbox import Disconnected, Inbox, Peer
@@ -26,6 +26,8 @@ class Launch:
     def __init__(self, job: Job, number: int, scheduler: Scheduler, nox: NoxLink) -> None:
         self._job = job
         self._nox = nox
+        self._scheduler, self._completed_before = scheduler, scheduler.completed
+        self.needs_cold_start = False
         self._inbox = inbox = Inbox[LaunchMessage]()
         self._folder = folder = launch_files.folder_of(job.work, number)
         self._write_files()
@@ -74,10 +76,25 @@ class Launch:
             if not monitor.is_stopped:
                 self._group.end()
             self._channel.close()
-        for output in self._inbox.remaining_output():
-            self._relay(output)
+        for message in self._inbox.remaining():
+            if isinstance(message, Output):
+                self._relay(message)
+            elif isinstance(message, Exited):
+                monitor.note_memory(message)
+        if self.is_void:
+            from shutil import rmtree
+
+            rmtree(self._folder)
+            return None
         monitor.conclude()
+        for spent in monitor.spent.values():
+            self._nox.emit(spent)
         return monitor.restart_reason if monitor.may_relaunch else None
+
+    @property
+    def is_void(self) -> bool:
+        """Whether a cold start takes its place, since it had completed no test. It then leaves nothing."""
+        return self.needs_cold_start and self._scheduler.completed == self._completed_before
 
     def _step(self) -> None:
         message, sender = self._inbox.take(0.1)
@@ -125,6 +142,10 @@ class Launch:
             self._relay(message)
         elif isinstance(message, Exited):
             self._on_exit(message)
+        elif isinstance(message, ColdStart):
+            self.needs_cold_start = True
+            self._monitor.start_over("a preloaded process could not go on")
+            self._nox.emit(message)
         elif isinstance(message, ParentReply):
             return  # it came after its request had been given up
         elif isinstance(message, Disconnected) and message.error:
@@ -150,6 +171,7 @@ class Launch:
             self._monitor.handle(sender, message)
 
     def _on_exit(self, message: Exited) -> None:
+        self._monitor.note_memory(message)
         if message.rank is not None:
             self._rank_ended(message.rank, message.status, message.entry)
         elif not self._group.has_started:

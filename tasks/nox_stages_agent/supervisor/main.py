@@ -2,6 +2,7 @@
 
 import itertools
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 
@@ -32,6 +33,11 @@ def serve_nox() -> None:
                 _run_tool(order.task, nox)
             case messages.Hold():
                 container.hold(nox)
+            case messages.KeepWarm():
+                if sys.platform == "linux":
+                    from nox_stages_agent.supervisor.pool import keep_warm
+
+                    keep_warm(order.task, nox)
             case _:
                 unexpected(order.task)
     except OSError as error:
@@ -64,7 +70,11 @@ def _run_job(job: Job, position: int, numbers: Iterator[int], nox: NoxLink) -> N
                 number, batch.purpose, batch.due, len(batch.tests) - batch.due, reason or "", position
             )
         )
-        reason = Launch(job, number, scheduler, nox).run()
+        launch = Launch(job, number, scheduler, nox)
+        reason = launch.run()
+        job = job._replace(preload=None) if launch.needs_cold_start else job
+        if launch.is_void:
+            reason = Launch(job, number, scheduler, nox).run()
         if nox.cancelled or not scheduler.next_batch():
             break
         # A launch that completed no test would only do the same again.
@@ -95,5 +105,6 @@ def _run_tool(task: messages.RunTool, nox: NoxLink) -> None:
             tree.reap()
     with inbox.unthrottled():
         tree.end()
-    for output in inbox.remaining_output():
-        nox.emit(output)
+    for left in inbox.remaining():
+        if isinstance(left, Output):
+            nox.emit(left)

@@ -59,7 +59,7 @@ class SingleProcess:
     def start(self) -> None:
         env = {**self.env, JOB_VARIABLE: job_value(self.launch)}
         stdin = subprocess.DEVNULL if self.job.command else subprocess.PIPE
-        self.tree.start(self.job.argv, env, self.job.cwd, 0, stdin=stdin)
+        self.tree.start(self.job.argv, env, self.job.cwd, 0, self.job.preload, stdin=stdin)
 
     def feed(self, message: messages.Input) -> None:
         self.tree.feed(message.data)
@@ -175,7 +175,7 @@ class RankGroup(SingleProcess):
         fixed = {name: self.env[name] for name in job.fixed_env if name in self.env} | (numbering if job.ranks else {})
         fixed[JOB_VARIABLE] = job_value(self.launch)
         edits = messages.Edits(job.unset, job.prepend, job.extend) if job.entry else None
-        parent.peer.send(messages.StartRank(job.argv, job.cwd, self.env, fixed, not job.command, edits))
+        parent.peer.send(messages.StartRank(job.argv, job.cwd, self.env, fixed, not job.command, edits, job.preload))
 
     def rank_of(self, peer: Peer | None) -> int | None:
         return next((rank for rank, parent in self._parents.items() if parent.peer is peer), None)

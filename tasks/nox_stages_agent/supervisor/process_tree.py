@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,10 +10,12 @@ from typing import IO, Any
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol import registry, requests
+from nox_stages_agent.protocol.job import Preload
 from nox_stages_agent.protocol.outcomes import ProcessStack
 from nox_stages_agent.protocol.rank_messages import Exited, Output
 from nox_stages_agent.supervisor.captures import Captures
 from nox_stages_agent.supervisor.inbox import Inbox, in_background
+from nox_stages_agent.supervisor.spawners import Child, spawn
 
 _LEFTOVER_SECONDS = 5  # for children that are still working when their parent exits
 _SAVE_SECONDS = 10
@@ -39,13 +40,20 @@ class ProcessTree:
     def __init__(self, inbox: Inbox[Any], launch: str | None = None) -> None:
         self._inbox = inbox
         self._launch = launch
-        self._children: list[subprocess.Popen[bytes]] = []
+        self._children: list[Child] = []
         self._pumps: list[Thread] = []
         self._watcher: Thread | None = None
 
-    def start(self, argv: list[str], env: dict[str, str], cwd: str, rank: int | None, **options: Any) -> None:
-        """Start a child whose output and exit arrive in the inbox under `rank`."""
-        options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **system.detached(), **options}
+    def start(
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        cwd: str,
+        rank: int | None,
+        preload: Preload | None = None,
+        **options: Any,
+    ) -> None:
+        """Start a child whose output and exit arrive in the inbox under `rank`. `options` are Popen's."""
         if self._launch:
             os.makedirs(os.path.join(self._launch, requests.FOLDER), exist_ok=True)
         if system.WINDOWS and self._launch:  # see `runtime/on_windows.py`
@@ -53,14 +61,15 @@ class ProcessTree:
         elif system.WINDOWS:
             env = {"PYTHONIOENCODING": "utf-8", **env}
         try:
-            child = subprocess.Popen(_with_program_path(argv, env), env=env, cwd=cwd, stdout=subprocess.PIPE, **options)
+            child = spawn(argv, env, cwd, rank, preload, self._inbox, options)
         except OSError as error:
             text = f"cannot start {argv[0]}: {error.strerror}. Check its name, and that it is installed.\n"
             self._inbox.post(Output(rank, text.encode(errors="replace"), is_stderr=True))
             self._inbox.post(Exited(rank, 127, None))
             return
         self._children.append(child)
-        pumps = [in_background(self._pump, pipe, rank, pipe is child.stderr) for pipe in _pipes(child)]
+        pipes = filter(None, (child.stdout, child.stderr))
+        pumps = [in_background(self._pump, pipe, rank, pipe is child.stderr) for pipe in pipes]
         self._pumps += pumps
         in_background(self._await_exit, child, rank, pumps)
         if self._launch and system.LINUX and not (self._watcher and self._watcher.is_alive()):
@@ -71,7 +80,7 @@ class ProcessTree:
         earlier: set[int] = set()
         asked: set[int] = set()
         with suppress(OSError):  # the launch's folder has been deleted
-            while any(child.returncode is None for child in self._children):
+            while any(child.is_running for child in self._children):
                 time.sleep(_WATCH_SECONDS)
                 signalled = {pid for pid in requests.holders(launch) if _has_had_sigterm(launch, pid)}
                 if stuck := (signalled & earlier) - asked:
@@ -92,12 +101,13 @@ class ProcessTree:
                     time.sleep(_GATHER_SECONDS)
                     last = time.monotonic()
 
-    def _await_exit(self, child: "subprocess.Popen[bytes]", rank: int | None, pumps: list[Thread]) -> None:
-        status = child.wait()  # limited by whoever calls `end`
+    def _await_exit(self, child: Child, rank: int | None, pumps: list[Thread]) -> None:
+        if not (ending := child.wait()):  # limited by whoever calls `end`
+            return
         for pump in pumps:
             pump.join(0.2)  # its last output comes first, unless a descendant holds the pipe open
         entry = os.path.basename(self._registered([child.pid]).get(child.pid, "")) or None
-        self._inbox.post(Exited(rank, status, entry))
+        self._inbox.post(Exited(rank, ending[0], entry, ending[1]))
 
     def feed(self, data: bytes) -> None:
         """Give the child input; nothing means its end."""
@@ -110,11 +120,11 @@ class ProcessTree:
                         child.stdin.close()
 
     def reap(self) -> None:
-        system.reap_orphans({child.pid for child in self._children if child.returncode is None})
+        system.reap_orphans({child.pid for child in self._children if child.is_running})
 
     def interrupt(self) -> None:
         for child in self._children:
-            if child.returncode is not None:
+            if not (child.is_running and child.pid):
                 continue
             # Windows can send a process only Ctrl-Break, which would end Python with no teardown.
             if system.WINDOWS and (pythons := self._registered(self._descendants(child.pid))):
@@ -124,7 +134,8 @@ class ProcessTree:
 
     def _descendants(self, root: int | None) -> list[int]:
         if root is None:
-            return system.descendants(os.getpid(), frozenset(child.pid for child in self._children))
+            own = system.descendants(os.getpid(), frozenset(child.pid for child in self._children))
+            return own + [pid for one in self._children if one.adopter for pid in system.descendants(one.adopter)]
         return [root, *system.descendants(root)] if root in self._descendants(None) else []
 
     def _registered(self, pids: list[int]) -> dict[int, str]:
@@ -185,22 +196,11 @@ class ProcessTree:
         if pids:
             wait_until(none_left, 10)
         if root is None:
+            for child in self._children:
+                child.release()
             for pump in self._pumps:
                 pump.join(1)
         self.reap()
-
-
-def _pipes(child: "subprocess.Popen[bytes]") -> list[IO[bytes]]:
-    return [pipe for pipe in (child.stdout, child.stderr) if pipe]
-
-
-def _with_program_path(argv: list[str], env: dict[str, str]) -> list[str]:
-    """Windows searches our own PATH and folder for a program, rather than the child's."""
-    if not system.WINDOWS:
-        return argv
-    from shutil import which
-
-    return [which(argv[0], path=env.get("PATH")) or argv[0], *argv[1:]]
 
 
 def _has_had_sigterm(launch: str, pid: int) -> bool:

@@ -21,7 +21,7 @@ from nox_stages_agent.protocol.wire import Wire, connect, unexpected
 from nox_stages_agent.supervisor import lifeline
 from nox_stages_agent.supervisor.channel import LOOPBACK, free_port
 from nox_stages_agent.supervisor.inbox import Disconnected, Inbox, in_background
-from nox_stages_agent.supervisor.process_tree import ProcessTree, wait_until
+from nox_stages_agent.supervisor.process_tree import ProcessTree
 
 SupervisorWire = Wire[messages.ToParent, messages.FromParent]
 
@@ -58,17 +58,10 @@ def serve_rank(launch: str) -> None:
 
 def _end_if_cut_off(connection: socket.socket, token: str) -> None:
     """Nothing is saved first. The launch's folder lies beyond the cut, and touching it could block for good."""
-
-    def none_left() -> bool:
-        left = system.descendants(os.getpid())
-        for pid in left:
-            system.kill(pid)
-        return not left
-
     wire = Wire[messages.ToParent, messages.LifelineHello].over_socket(connection, messages.ToParent)
     wire.send(messages.LifelineHello(token))
     if lifeline.goes_silent(connection):
-        wait_until(none_left, 10)
+        system.kill_descendants()
         os._exit(1)
 
 
@@ -90,7 +83,7 @@ def _environment(order: messages.StartRank) -> dict[str, str]:
 
 def _run(launch: str, wire: SupervisorWire, rank: int, order: messages.StartRank) -> None:
     system.own_descendants()
-    inbox = Inbox[messages.ToParent]()
+    inbox = Inbox[messages.ToParent | messages.ColdStart]()
     tree = ProcessTree(inbox, launch)
     signalled: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -102,13 +95,13 @@ def _run(launch: str, wire: SupervisorWire, rank: int, order: messages.StartRank
     }
     if system.LINUX:
         options["preexec_fn"] = system.die_with_parent
-    tree.start(order.argv, _environment(order), order.cwd, rank, **options)
+    tree.start(order.argv, _environment(order), order.cwd, rank, order.preload, **options)
     in_background(inbox.follow, wire)
     is_ending = False
     while not signalled:
         message, _ = inbox.take(0 if is_ending else 0.2)
         match message:
-            case messages.Output() | messages.Exited():
+            case messages.Output() | messages.Exited() | messages.ColdStart():
                 wire.send(message)
             case messages.Input():
                 tree.feed(message.data)

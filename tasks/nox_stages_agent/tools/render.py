@@ -4,11 +4,13 @@ import json
 import os
 import sys
 import warnings
+from functools import cache
 from typing import Any, TypedDict
 
 
 class ReportSpec(TypedDict):
     data: str
+    digests: dict[str, str]  # of each file's text and data
     outputs: dict[str, str]  # by kind: json, xml or html
     optional: bool  # whether the settings may leave it without a file to report on
 
@@ -17,7 +19,8 @@ class RenderRequest(TypedDict):
     config_file: str | None
     patterns: dict[str, list[str]]  # in place of the settings' own, which start from another folder
     reports: list[ReportSpec]
-    masked: str  # a JSON file with the text to show for files that contain a secret, by real path
+    masked: dict[str, str]  # the text to show for files that contain a secret, by real path
+    pieces: str  # the file in which the parts of the last reports are kept
 
 
 class RenderResult(TypedDict):
@@ -30,18 +33,26 @@ def render(request: RenderRequest) -> RenderResult:
     import coverage
     from coverage.exceptions import ConfigError, CoverageException, NoDataError
 
-    with open(request["masked"], encoding="utf-8") as file:
-        masked = json.load(file)
+    from nox_stages_agent import pieces
+    from nox_stages_agent.tools.reporters import reusing
+
+    masked = request["masked"]
+    parsed: dict[str, Any] = {}  # each report would parse every file again
 
     class Coverage(coverage.Coverage):
         def _get_file_reporter(self, morf: Any) -> Any:
+            if morf in parsed:
+                return parsed[morf]
             reporter: Any = super()._get_file_reporter(morf)
             if masked and (text := masked.get(os.path.realpath(reporter.filename))):
                 reporter.source = lambda: text
+            if not self.config.plugins:  # whose files may differ between stages
+                reporter.code_regions = cache(reporter.code_regions)
+                parsed[morf] = reporter
             return reporter
 
     result = RenderResult(error="", fail_under=0, precision=0)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), pieces.kept_in(request["pieces"]) as kept:
         warnings.simplefilter("ignore")
         for report in request["reports"]:
             try:
@@ -51,11 +62,9 @@ def render(request: RenderRequest) -> RenderResult:
                     measured.set_option(name, patterns)
                 measured.load()
                 result["fail_under"], result["precision"] = measured.config.fail_under, measured.config.precision
-                for kind, target in report["outputs"].items():
-                    if kind == "html":
-                        measured.html_report(directory=target)
-                    else:
-                        getattr(measured, f"{kind}_report")(outfile=target)
+                with reusing(measured, kept, report["digests"]):
+                    for kind, target in report["outputs"].items():
+                        getattr(measured, f"{kind}_report")(**{"directory" if kind == "html" else "outfile": target})
             except (ConfigError, CoverageException, ImportError) as error:
                 if not (report["optional"] and isinstance(error, NoDataError)):
                     result["error"] = str(error)
@@ -64,5 +73,8 @@ def render(request: RenderRequest) -> RenderResult:
 
 
 if __name__ == "__main__":
+    sys.path[0] = os.path.dirname(os.path.dirname(sys.path[0]))
+    __import__("nox_stages_agent")
     sys.path[0] = os.getcwd()  # for coverage plugins that live in the project
-    print("\n" + json.dumps(render(json.loads(sys.argv[1]))))
+    with open(sys.argv[1], encoding="utf-8") as file:
+        print("\n" + json.dumps(render(json.load(file))))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nox_stages.commands.flaky import rates
 from nox_stages.results.record import Run
-from nox_stages.util.text import first_line
+from nox_stages.util.text import first_line, plural
 from nox_stages_agent.protocol.outcomes import BAD
 
 _OUTSIDE_TESTS = "(outside any test)"
@@ -21,10 +21,12 @@ class Counts:
         self._expected: Counter[str] = Counter()  # failures under an xfail mark
         self._examples: dict[tuple[str, str], str] = {}
         self._runs: Counter[str] = Counter()  # by stage
+        self._hash_seeds: set[tuple[str, int]] = set()
         self._stage_of_file: dict[str, str] = {}  # for those that could not always be collected
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Run, seeds_per_hash_seed: int = 1) -> None:
         self._runs[run.stage] += 1
+        self._hash_seeds.add((run.stage, run.inputs.seed // seeds_per_hash_seed))
         for test in run.tests:
             self.tries[test.id] += test.outcome not in ("skipped", "not-run")
             self._expected[test.id] += test.outcome == "xfailed"
@@ -47,6 +49,12 @@ class Counts:
             yield from self._lines_of(test, self._runs[stage] if stage else tries)
         if _OUTSIDE_TESTS in self.failures:
             yield from self._lines_of(_OUTSIDE_TESTS, self._runs.total())
+        if len(self._hash_seeds) < self._runs.total():
+            yield (
+                f"With `preload`, the {self._runs.total()} repeats had {plural(len(self._hash_seeds), 'hash seed')}, "
+                "so these rates do not hold for failures that depend on the order of a set. "
+                "--stage-no-preload gives each repeat its own."
+            )
 
     def _lines_of(self, test: str, tries: int) -> Iterator[str]:
         groups, expected = self.failures.get(test, {}), self._expected[test]

@@ -2,7 +2,6 @@
 
 import os
 from itertools import pairwise
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,12 +11,13 @@ from nox_stages.commands.naming import variants_named
 from nox_stages.plan import selection
 from nox_stages.plan.invocation import Invocation
 from nox_stages.plan.options import PYTEST_OPTIONS_WITH_VALUE
+from nox_stages.plan.plan import SEEDS_PER_HASH_SEED
 from nox_stages.project.project import Project
-from nox_stages.results import store
 from nox_stages.runner.planning import plan_here
 from nox_stages.runner.runner import Runner
 from nox_stages.settings.matrix import Variant
 from nox_stages.settings.rules import why_missing
+from nox_stages.terminal import announce
 from nox_stages.util import console, files, locks
 from nox_stages.util.errors import StageError
 from nox_stages.util.progress import show_progress
@@ -49,27 +49,23 @@ def _repeat_in(
         show_progress(name, tries) as progress,
     ):
         files.remove(home)
-        failed = 0
+        failed, per_hash_seed = 0, SEEDS_PER_HASH_SEED if stage.preload else 1
+        seed = plan.request.seed - (plan.request.seed % per_hash_seed if invocation.options.seed is None else 0)
         for number in range(tries):
-            seed = plan.request.seed + number
             folder = home / f"seed-{seed}"
             run = runner.run(folder, seed=seed, keep_coverage=False, quiet=True)
             if number == 0 and not run.tests:
                 if may_be_empty:
                     return
-                _show_logs(folder)
+                console.show(announce.last_output(folder))
                 raise StageError(f"there is nothing to repeat: {run.reason}")
-            counts.add(run)
+            counts.add(run, per_hash_seed)
+            seed += 1 if runner.is_preloading else per_hash_seed  # a cold start may as well have its own
             if run.problems or any(test.outcome in (*BAD, "flaky") for test in run.tests):
                 failed += 1
             else:
                 files.remove(folder)
             progress.update(number + 1, f"{failed} failed")
-
-
-def _show_logs(folder: Path) -> None:
-    for log in sorted((folder / store.LOGS).glob("*.log"))[:2]:
-        console.relay(log.read_bytes()[-4000:])
 
 
 def _split_args(invocation: Invocation) -> tuple[dict[Variant, list[str]], list[str]]:

@@ -84,7 +84,7 @@ class Commands:
         pins = [f"--constraints={self._scratch_option(PINS)}"] if pinned else []
         if self._lock:
             pins.append(f"--overrides={self._scratch_option(COMMITS)}")
-        return ["pip", "install", "--compile-bytecode", *self._source_options(), *pins]
+        return ["pip", "install", *self._source_options(), *pins]
 
     def _first_install(self) -> list[str]:
         """The arguments that install the tests' groups and requirements files. Single packages may follow."""

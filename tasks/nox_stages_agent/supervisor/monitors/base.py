@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol.job import Job
 from nox_stages_agent.protocol.known_failures import errors_of
-from nox_stages_agent.protocol.nox_messages import StageEvent
+from nox_stages_agent.protocol.nox_messages import Reached, Spent, StageEvent
 from nox_stages_agent.protocol.outcomes import BAD, RankOutcome, RankResult
 from nox_stages_agent.protocol.pytest_messages import FromPytest, SharedError
+from nox_stages_agent.protocol.rank_messages import Exited
 from nox_stages_agent.supervisor.inbox import Disconnected, Peer
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
 from nox_stages_agent.supervisor.process_group import ProcessGroup, StacksByRank
@@ -40,6 +41,8 @@ class Monitor(ABC):
         self.is_stopped = False
         self.may_relaunch = True  # whether tests that are left get another launch
         self.restart_reason = ""
+        self.spent: dict[str, Spent] = {}
+        self._phases: set[str] = set()
         self._tails: dict[int, bytes] = {}
         self._oom_kills = system.oom_kills()
 
@@ -63,6 +66,25 @@ class Monitor(ABC):
 
     def is_done(self) -> bool:
         return self.is_stopped or len(self.ended) == self.group.size
+
+    def reach(self, phase: Literal["collection", "tests", "exit"]) -> None:
+        if not self._phases & {phase, "exit"}:
+            self._phases.add(phase)
+            self.emit(Reached(phase))
+
+    def name_of(self, rank: int) -> str:
+        return f"rank {rank}" if self.job.ranks else "the command" if self.job.command else "pytest"
+
+    def add_time(self, name: str, setup: float = 0, call: float = 0, teardown: float = 0, waited: float = 0) -> None:
+        old = self.spent.get(name) or Spent(name)
+        self.spent[name] = Spent(
+            name, old.setup + setup, old.call + call, old.teardown + teardown, old.waited + waited, old.peak_memory
+        )
+
+    def note_memory(self, ended: Exited) -> None:
+        if ended.rank is not None:
+            name = self.name_of(ended.rank)
+            self.spent[name] = self.spent.get(name, Spent(name))._replace(peak_memory=ended.peak_memory)
 
     def note_output(self, rank: int, data: bytes) -> None:
         self._tails[rank] = (self._tails.get(rank, b"") + data[-_OUTPUT_TAIL:])[-_OUTPUT_TAIL:]
@@ -89,6 +111,7 @@ class Monitor(ABC):
         return not (self.debugging or self.in_debugger) and self.now() > running.clock_started + running.limit
 
     def stop_all(self) -> StacksByRank:
+        self.reach("exit")
         stacks = self.group.stacks()
         self.group.end()
         self.is_stopped = True
@@ -153,6 +176,13 @@ class Monitor(ABC):
         results = [] if self.is_stopped else self.with_stacks(self.stop_all(), "stopped", "was stopped")
         self.scheduler.problem(message + (f" during {names}" if names else ""), results)
         self.keep_failures()
+
+    def start_over(self, reason: str) -> None:
+        """End the launch. Tests in progress get their turn in the next."""
+        self.group.end()
+        self.is_stopped = True
+        self.keep_failures()
+        self.may_relaunch, self.restart_reason = True, reason
 
     def keep_failures(self) -> None:
         """A test that had already failed stays failed, though it never finished."""

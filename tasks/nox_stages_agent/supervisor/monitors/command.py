@@ -12,6 +12,7 @@ from nox_stages_agent.supervisor.monitors.running_test import RunningTest
 class CommandMonitor(Monitor):
     def begin(self) -> None:
         assert self.job.command
+        self.reach("tests")
         self.running_tests.append(RunningTest(self.job.command, self.now(), self.job.test_timeout))
 
     def handle(self, peer: Peer, message: FromPytest | Disconnected) -> None:
@@ -21,7 +22,8 @@ class CommandMonitor(Monitor):
     def rank_ended(self, rank: int, status: int | None, entry: str | None) -> None:
         self.ended[rank] = self.describe_end(status)
         if entry:
-            self.emit(TestProcessEnded(entry, f"rank {rank}" if self.job.ranks else "the command", status == 0))
+            self.emit(TestProcessEnded(entry, self.name_of(rank), status == 0))
+        self.add_time(self.name_of(rank), call=self.now() - self.running_tests[0].started)
         result = RankResult("passed")
         if status != 0:
             has_died = status is None or system.died(status)

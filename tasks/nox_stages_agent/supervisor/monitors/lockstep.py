@@ -32,6 +32,7 @@ class LockstepMonitor(PytestMonitor):
         super().__init__(context)
         self._failing: dict[int, Sequence[str]] = {}  # the lines at which each rank failed in the current test
         self._finishes: dict[PytestProcess, messages.TestFinished] = {}
+        self._waiting_since: dict[PytestProcess, float] = {}
         self._deaths: dict[int, RankResult] = {}
         self._tests_left = -1
         self._last_test = ""
@@ -50,7 +51,19 @@ class LockstepMonitor(PytestMonitor):
     def on_collection_failed(self) -> None:
         self.start_grace()
 
+    def _wait_for_others(self, process: PytestProcess) -> None:
+        self._waiting_since[process] = self.now()
+        if len(self._waiting_since) == self.group.size:
+            self._end_waits()
+
+    def _end_waits(self) -> None:
+        now = self.now()
+        while self._waiting_since:
+            process, since = self._waiting_since.popitem()
+            self.add_time(process.name, waited=now - since)
+
     def on_collected(self, process: PytestProcess) -> None:
+        self._wait_for_others(process)
         ranks = sorted(self.mains(), key=lambda one: one.rank)
         if len(ranks) < self.group.size or any(one.collected is None for one in ranks):
             return
@@ -92,6 +105,7 @@ class LockstepMonitor(PytestMonitor):
 
     def on_test_finished(self, process: PytestProcess, running: RunningTest, message: messages.TestFinished) -> None:
         self._finishes[process] = message
+        self._wait_for_others(process)
         if len(self._finishes) < self.group.size or self._deaths:
             self._end_grace_if_none_runs(running)
             return
@@ -205,6 +219,7 @@ class LockstepMonitor(PytestMonitor):
         self._deaths = {}
 
     def conclude(self) -> None:
+        self._end_waits()
         if self.running_tests or self._deaths:
             self._give_up({})
         super().conclude()

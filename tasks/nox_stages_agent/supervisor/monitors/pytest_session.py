@@ -72,6 +72,8 @@ class PytestMonitor(Monitor):
                 self.on_test_started(process, position)
             case messages.TestFinished():
                 if running:  # else it has been stopped
+                    setup, teardown = message.setup, message.teardown
+                    self.add_time(process.name, setup, message.duration - setup - teardown, teardown)
                     self.set_result(running, process, message.result, is_final=True)
                     self.on_test_finished(process, running, message)
             case messages.TestFailing():
@@ -121,8 +123,10 @@ class PytestMonitor(Monitor):
 
     def _on_hello(self, peer: Peer, hello: messages.PytestHello) -> None:
         job, scheduler, batch = self.job, self.scheduler, self.scheduler.batch
-        name = f"xdist worker {hello.worker}" if hello.worker else f"rank {hello.rank}" if job.ranks else "pytest"
+        name = f"xdist worker {hello.worker}" if hello.worker else self.name_of(hello.rank)
         self.processes[peer] = process = PytestProcess(peer, hello, name)
+        if len(self.mains()) == self.group.size:
+            self.reach("collection")
         maxfail = None if scheduler.collected is None or not scheduler.maxfail else scheduler.failures_left
         if job.ranks or batch.purpose != "continue":  # cutting a launch of retries short would leave some untried
             maxfail = 0
@@ -170,6 +174,7 @@ class PytestMonitor(Monitor):
         """The launch's first collection decides. The other ranks or workers get the same tests from theirs."""
         theirs = process.collected
         assert theirs is not None
+        self.reach("tests")
         if self._first_collection is None:
             self._first_collection, self._batch = theirs, self.scheduler.assign(theirs)
         first = self._first_collection
@@ -209,6 +214,8 @@ class PytestMonitor(Monitor):
             self.report_shared_errors([error])
 
     def on_loop_ended(self, process: PytestProcess) -> None:
+        if process.worker is None:
+            self.reach("exit")
         process.counts_failures = self.scheduler.is_red or self.cannot_collect
         process.send(messages.Decision(not process.counts_failures))
 

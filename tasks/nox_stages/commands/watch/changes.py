@@ -1,0 +1,100 @@
+"""Waits for a save or a key, and tells a save from what a run wrote itself."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import watchfiles
+
+from nox_stages.project import tree
+from nox_stages.project.file_kinds import is_noise
+from nox_stages.project.project import Project
+from nox_stages.util.errors import StageError
+
+_QUIET_MS = 20  # an editor's save is several events, and a formatter may follow
+_LONGEST_MS = 1000
+_EDITED_BY_HAND = (".py", ".pyi", ".toml", ".cfg", ".ini")
+_MAX_RUNS_IN_A_ROW = 3
+
+
+class Changes:
+    def __init__(self, project: Project) -> None:
+        self._project, self._root = project, project.root.resolve()
+        self._nox_folder = project.nox_folder.resolve()
+        self._events: queue.Queue[set[str] | str | Exception] = queue.Queue()
+        self._streaks: dict[str, int] = {}  # for how many runs in a row a file has changed during the run
+        self.left_out: list[str] = []  # the files that the last run seems to have written
+
+    def press(self, key: str) -> None:
+        self._events.put(key)
+
+    def _is_input(self, _: object, path: str) -> bool:
+        file = Path(path)
+        return not (file.is_relative_to(self._nox_folder) or is_noise(self._name(path)) or file.is_dir())
+
+    def _name(self, path: str) -> str:
+        return Path(path).relative_to(self._root).as_posix() if Path(path).is_relative_to(self._root) else path
+
+    def _follow(self, stop: threading.Event, is_ready: threading.Event) -> None:
+        try:
+            for batch in watchfiles.watch(
+                self._root,
+                watch_filter=self._is_input,
+                step=_QUIET_MS,
+                debounce=_LONGEST_MS,
+                stop_event=stop,
+                rust_timeout=_QUIET_MS,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            ):
+                is_ready.set()
+                if batch:
+                    self._events.put({self._name(path) for _, path in batch})
+        except (OSError, RuntimeError) as error:
+            self._events.put(error)
+        finally:
+            is_ready.set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        stop, is_ready = threading.Event(), threading.Event()
+        thread = threading.Thread(target=self._follow, args=[stop, is_ready], daemon=True)
+        thread.start()
+        try:
+            is_ready.wait(300)  # so that no save after the first run's start is missed
+            yield
+        finally:
+            stop.set()
+            thread.join(5)
+
+    def _take(self, wait: float) -> tuple[set[str], str]:
+        """The files and the last key since the last call."""
+        names: set[str] = set()
+        key = ""
+        while True:
+            try:
+                event = self._events.get(timeout=0 if names or key else wait)
+            except queue.Empty:
+                return names, key
+            if isinstance(event, Exception):
+                raise StageError(
+                    f"cannot watch the project's files: {event}. With WATCHFILES_FORCE_POLLING=1 they are polled."
+                )
+            names, key = (names, event) if isinstance(event, str) else (names | event, key)
+
+    def during_run(self) -> tuple[list[str], str]:
+        """Call it after each run. Tests that write into the project must not start themselves again for ever."""
+        names, key = self._take(3 * _QUIET_MS / 1000)
+        names = {name for name in names if name.endswith(_EDITED_BY_HAND) or (self._root / name).exists()}
+        names -= tree.ignored(self._project.root, list(names)) if names else set()
+        self._streaks = {name: self._streaks.get(name, 0) + 1 for name in names if not name.endswith(_EDITED_BY_HAND)}
+        self.left_out = sorted(name for name, streak in self._streaks.items() if streak >= _MAX_RUNS_IN_A_ROW)
+        return sorted(names.difference(self.left_out)), key
+
+    def next(self) -> tuple[list[str], str]:
+        while True:
+            names, key = self._take(1)
+            if names or key:
+                return sorted(names), key

@@ -1,0 +1,85 @@
+"""For `preload`: keeps a warm interpreter for each rank, for as long as Nox wants them."""
+
+import json
+import os
+import socket
+import sys
+import tempfile
+from contextlib import suppress
+from typing import NamedTuple
+
+from nox_stages_agent.protocol import forks
+from nox_stages_agent.protocol.forks import ForkRequest
+from nox_stages_agent.protocol.job import JOB_VARIABLE
+from nox_stages_agent.protocol.launch_files import MEASURE_FILE
+from nox_stages_agent.protocol.nox_messages import KeepWarm, Lingering
+from nox_stages_agent.protocol.rank_messages import Exited
+from nox_stages_agent.supervisor.inbox import Inbox
+from nox_stages_agent.supervisor.link import NoxLink
+from nox_stages_agent.supervisor.process_group import job_value
+from nox_stages_agent.supervisor.process_tree import ProcessTree
+
+assert sys.platform == "linux"
+
+
+class _Interpreter(NamedTuple):
+    started_for: ForkRequest
+    control: socket.socket  # it exits when this closes
+
+
+class _Pool:
+    def __init__(self, folder: str, tree: ProcessTree) -> None:
+        self._folder, self._tree = folder, tree
+        self._interpreters: dict[int, _Interpreter] = {}
+
+    def pass_on(self, request: ForkRequest, descriptors: list[int]) -> None:
+        wanted = request._replace(env={name: one for name, one in request.env.items() if name not in forks.PER_LAUNCH})
+        if earlier := self._interpreters.get(request.rank):
+            with suppress(OSError):  # it has died
+                if earlier.started_for == wanted:
+                    forks.send(earlier.control, request, descriptors)
+                    return
+            earlier.control.close()
+        self._interpreters[request.rank] = interpreter = self._start(wanted)
+        forks.send(interpreter.control, request, descriptors)
+
+    def _start(self, request: ForkRequest) -> _Interpreter:
+        """With pytest's own command. The start-up hook finds what `runtime/warm.py` needs in place of a launch."""
+        folder = tempfile.mkdtemp(dir=self._folder)
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            with open(os.path.join(folder, MEASURE_FILE), "w", encoding="utf-8") as file:
+                json.dump({"control": theirs.fileno()}, file)
+            env = request.env | {JOB_VARIABLE: job_value(folder)}
+            self._tree.start(request.argv, env, request.cwd, request.rank, pass_fds=[theirs.fileno()])
+        ours.settimeout(5)
+        return _Interpreter(request, ours)
+
+
+def keep_warm(task: KeepWarm, nox: NoxLink) -> None:
+    inbox = Inbox[Exited]()
+    tree = ProcessTree(inbox)
+    with forks.new_socket() as listener, tempfile.TemporaryDirectory(dir=task.folder) as folder:
+        pool = _Pool(folder, tree)
+        listener.bind(task.address)
+        listener.listen(1024)
+        listener.settimeout(0.05)
+        nox.emit(Lingering(True))
+        while not nox.cancelled:
+            with suppress(OSError), listener.accept()[0] as connection:  # a request that fails is started cold
+                if forks.peer_of(connection)[1] == os.geteuid():  # such an address has no permissions
+                    _serve(pool, connection)
+            inbox.remaining()  # what an import prints is of no use
+            tree.reap()
+        with inbox.unthrottled():
+            tree.end()
+
+
+def _serve(pool: _Pool, connection: socket.socket) -> None:
+    request, descriptors = forks.receive(connection, ForkRequest)
+    try:
+        if request:
+            pool.pass_on(request, [connection.fileno(), *descriptors])
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
