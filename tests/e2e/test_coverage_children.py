@@ -305,3 +305,19 @@ def test_a_fork_under_a_fake_file_system_counts(make):
     project = make({"tests/test_it.py": tests, "src/calc/late.py": "def status():\n    return 0\n"}, deps=["pyfakefs"])
     project.nox("-s", "unit", "coverage-report")
     assert project.report()["files"]["src/calc/late.py"]["missing_lines"] == []
+
+
+def test_a_child_loads_coverage_only_when_it_comes_to_measured_code(make, tmp_path):
+    script = tmp_path / "tool.py"
+    script.write_text(
+        "import sys, iniconfig\n"
+        "def is_measured():\n"
+        "    return bool(sys.gettrace() or (hasattr(sys, 'monitoring') and sys.monitoring.get_tool(4)))\n"
+        "assert not is_measured()\nimport calc\nassert is_measured() and calc.two()\n"
+    )
+    tests = (
+        f"import subprocess, sys\ndef test_it():\n    subprocess.run([sys.executable, {str(script)!r}], check=True)\n"
+    )
+    project = make({"tests/test_it.py": tests})
+    project.nox("-s", "unit", "coverage-report")
+    assert project.covered() == {"two"}

@@ -221,3 +221,12 @@ def test_verify_gets_no_placeholder_for_a_port(make):
     verify = "import os; assert os.environ.get('MASTER_PORT', '0').isdigit()"
     settings = f'[tool.nox-stages.stages.distributed]\nlauncher = "local"\ninstall.verify = "{verify}"'
     make({"tests/distributed/test_it.py": PASSING}, settings).nox("-s", "distributed")
+
+
+def test_only_imported_packages_are_compiled_even_where_bytecode_is_switched_off(fresh):
+    tests = "import sys, calc\ndef test_it():\n    import pygments.lexers.ada\n    assert sys.dont_write_bytecode\n"
+    project = fresh.make({"tests/test_it.py": tests})
+    project.nox("-s", "unit", PYTHONDONTWRITEBYTECODE="1")
+    compiled = {path.name.partition(".")[0] for path in project.root.glob(".nox/stages/envs/**/lexers/*/*.pyc")}
+    assert "ada" in compiled and "zig" not in compiled
+    assert not [*project.root.glob("src/**/*.pyc"), *project.root.glob("tests/**/*.pyc")]

@@ -17,11 +17,9 @@ from typing import NoReturn
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol import forks, registry
-from nox_stages_agent.protocol.forks import ForkRequest
 from nox_stages_agent.protocol.job import JOB_VARIABLE
 from nox_stages_agent.protocol.rank_messages import ColdStart, Exited
-from nox_stages_agent.runtime import events
-from nox_stages_agent.runtime.preloaded import Preloaded
+from nox_stages_agent.runtime import events, preloaded
 
 assert sys.platform == "linux"
 
@@ -50,7 +48,7 @@ class _Interpreter:
         self._folder, self._join = folder, join
         self._control = socket.socket(fileno=control)
         self._pid, self._first_variables = os.getpid(), dict(os.environ)
-        self._preloaded: Preloaded | None = None
+        self._preloaded: preloaded.Preloaded | None = None
         self._forks = 0
         os.environ[JOB_VARIABLE] = ""  # for any Python that an import starts
         system.own_descendants()
@@ -63,16 +61,16 @@ class _Interpreter:
             select.select([self._control], [], [])  # until the pool closes it
             if self._preloaded and self._preloaded.is_outdated():
                 os.execve(sys.executable, sys.orig_argv, self._first_variables)
-            request, descriptors = forks.receive(self._control, ForkRequest)
+            request, descriptors = forks.receive(self._control, forks.ForkRequest)
             if request is None:
                 os._exit(0)
             with socket.socket(fileno=descriptors[0]) as connection:
                 if self._fork(request, connection, descriptors[1:]):
                     return
 
-    def _fork(self, request: ForkRequest, connection: socket.socket, streams: list[int]) -> bool:
+    def _fork(self, request: forks.ForkRequest, connection: socket.socket, streams: list[int]) -> bool:
         """Returns whether this is the fork."""
-        self._preloaded = self._preloaded or Preloaded(request.preload, self._folder)
+        self._preloaded = self._preloaded or preloaded.Preloaded(request.preload, self._folder)
         if self._preloaded.why_unsafe:
             _tell(connection, ColdStart(self._preloaded.why_unsafe))
         pid = 0
@@ -92,7 +90,7 @@ class _Interpreter:
             self._follow(pid, connection)
         return False
 
-    def _become_pytest(self, request: ForkRequest, launch: str, streams: list[int]) -> None:
+    def _become_pytest(self, request: forks.ForkRequest, launch: str, streams: list[int]) -> None:
         assert self._preloaded
         self._control.close()
         os.setsid()

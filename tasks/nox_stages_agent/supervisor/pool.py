@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from nox_stages_agent.protocol import forks
-from nox_stages_agent.protocol.forks import ForkRequest
 from nox_stages_agent.protocol.job import JOB_VARIABLE
 from nox_stages_agent.protocol.launch_files import MEASURE_FILE
 from nox_stages_agent.protocol.nox_messages import KeepWarm, Lingering
@@ -23,7 +22,7 @@ assert sys.platform == "linux"
 
 
 class _Interpreter(NamedTuple):
-    started_for: ForkRequest
+    started_for: forks.ForkRequest
     control: socket.socket  # it exits when this closes
 
 
@@ -32,7 +31,7 @@ class _Pool:
         self._folder, self._tree = folder, tree
         self._interpreters: dict[int, _Interpreter] = {}
 
-    def pass_on(self, request: ForkRequest, descriptors: list[int]) -> None:
+    def pass_on(self, request: forks.ForkRequest, descriptors: list[int]) -> None:
         wanted = request._replace(env={name: one for name, one in request.env.items() if name not in forks.PER_LAUNCH})
         if earlier := self._interpreters.get(request.rank):
             with suppress(OSError):  # it has died
@@ -43,7 +42,7 @@ class _Pool:
         self._interpreters[request.rank] = interpreter = self._start(wanted)
         forks.send(interpreter.control, request, descriptors)
 
-    def _start(self, request: ForkRequest) -> _Interpreter:
+    def _start(self, request: forks.ForkRequest) -> _Interpreter:
         """With pytest's own command. The start-up hook finds what `runtime/warm.py` needs in place of a launch."""
         folder = tempfile.mkdtemp(dir=self._folder)
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -76,7 +75,7 @@ def keep_warm(task: KeepWarm, nox: NoxLink) -> None:
 
 
 def _serve(pool: _Pool, connection: socket.socket) -> None:
-    request, descriptors = forks.receive(connection, ForkRequest)
+    request, descriptors = forks.receive(connection, forks.ForkRequest)
     try:
         if request:
             pool.pass_on(request, [connection.fileno(), *descriptors])
