@@ -22,7 +22,8 @@ FILES = {
 SETTINGS = {
     "lines": "[run]\nsource = pkg\n",
     "branches": "[run]\nbranch = true\nrelative_files = true\n[report]\nskip_covered = true\nskip_empty = true\n"
-    "precision = 2\nomit = */left_out.py\n[json]\npretty_print = true\nshow_contexts = true\n[xml]\npackage_depth = 1\n",
+    "precision = 2\nomit = */left_out.py\n"
+    "[json]\npretty_print = true\nshow_contexts = true\n[xml]\npackage_depth = 1\n",
 }
 TIMES = re.compile(r'"timestamp": "[^"]*"|timestamp="\d+"|created at [^<\n]*')
 

@@ -35,7 +35,7 @@ class Watch:
         def new():
             return self.nox.output[self._seen :]
 
-        assert eventually(lambda: text in new() and new().endswith("quits)\n"), 120), self.nox.output
+        assert eventually(lambda: text in new() and new().endswith("quits)\n"), 90), self.nox.output
         found = new()
         self._seen += len(found)
         return found

@@ -1,13 +1,16 @@
 """Waits for a save or a key, and tells a save from what a run wrote itself."""
 
+import logging
+import os
 import queue
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import watchfiles
+from watchfiles import Change, watch
 
+from nox_stages.coverage_data.sources import text_digest
 from nox_stages.project import tree
 from nox_stages.project.file_kinds import is_noise
 from nox_stages.project.project import Project
@@ -22,24 +25,25 @@ _MAX_RUNS_IN_A_ROW = 3
 class Changes:
     def __init__(self, project: Project) -> None:
         self._project, self._root = project, project.root.resolve()
-        self._nox_folder = project.nox_folder.resolve()
-        self._events: queue.Queue[set[str] | str | Exception] = queue.Queue()
-        self._streaks: dict[str, int] = {}  # for how many runs in a row a file has changed during the run
+        self._nox_folder = os.path.join(project.nox_folder.resolve(), "")
+        self._events: queue.Queue[dict[str, bool] | str | Exception] = queue.Queue()
+        self._streaks: dict[tuple[str, str | None], int] = {}  # during how many runs in a row a file has changed
         self.left_out: list[str] = []  # the files that the last run seems to have written
 
     def press(self, key: str) -> None:
         self._events.put(key)
 
-    def _is_input(self, _: object, path: str) -> bool:
-        file = Path(path)
-        return not (file.is_relative_to(self._nox_folder) or is_noise(self._name(path)) or file.is_dir())
+    def _is_input(self, change: Change, path: str) -> bool:
+        if path.startswith(self._nox_folder) or is_noise(self._name(path)):
+            return False
+        return change != Change.modified or not os.path.isdir(path)
 
     def _name(self, path: str) -> str:
         return Path(path).relative_to(self._root).as_posix() if Path(path).is_relative_to(self._root) else path
 
     def _follow(self, stop: threading.Event, is_ready: threading.Event) -> None:
         try:
-            for batch in watchfiles.watch(
+            for batch in watch(
                 self._root,
                 watch_filter=self._is_input,
                 step=_QUIET_MS,
@@ -51,7 +55,7 @@ class Changes:
             ):
                 is_ready.set()
                 if batch:
-                    self._events.put({self._name(path) for _, path in batch})
+                    self._events.put({self._name(path): (Change.added, path) in batch for _, path in batch})
         except (OSError, RuntimeError) as error:
             self._events.put(error)
         finally:
@@ -59,6 +63,7 @@ class Changes:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        logging.getLogger("watchfiles").setLevel(logging.WARNING)  # Nox shows every level
         stop, is_ready = threading.Event(), threading.Event()
         thread = threading.Thread(target=self._follow, args=[stop, is_ready], daemon=True)
         thread.start()
@@ -70,27 +75,30 @@ class Changes:
             thread.join(5)
 
     def _take(self, wait: float) -> tuple[set[str], str]:
-        """The files and the last key since the last call."""
-        names: set[str] = set()
+        """The files and the last key since the last call, without the files that came and went."""
+        is_new: dict[str, bool] = {}
         key = ""
         while True:
             try:
-                event = self._events.get(timeout=0 if names or key else wait)
+                event = self._events.get(timeout=0 if is_new or key else wait)
             except queue.Empty:
-                return names, key
+                return {name for name, new in is_new.items() if not new or os.path.lexists(self._root / name)}, key
             if isinstance(event, Exception):
                 raise StageError(
                     f"cannot watch the project's files: {event}. With WATCHFILES_FORCE_POLLING=1 they are polled."
                 )
-            names, key = (names, event) if isinstance(event, str) else (names | event, key)
+            is_new, key = (is_new, event) if isinstance(event, str) else (event | is_new, key)
 
     def during_run(self) -> tuple[list[str], str]:
         """Call it after each run. Tests that write into the project must not start themselves again for ever."""
         names, key = self._take(3 * _QUIET_MS / 1000)
-        names = {name for name in names if name.endswith(_EDITED_BY_HAND) or (self._root / name).exists()}
         names -= tree.ignored(self._project.root, list(names)) if names else set()
-        self._streaks = {name: self._streaks.get(name, 0) + 1 for name in names if not name.endswith(_EDITED_BY_HAND)}
-        self.left_out = sorted(name for name, streak in self._streaks.items() if streak >= _MAX_RUNS_IN_A_ROW)
+        # Someone who is editing may well save during each run, but not the same text.
+        versions = [
+            (name, text_digest(self._root / name) if name.endswith(_EDITED_BY_HAND) else None) for name in names
+        ]
+        self._streaks = {version: self._streaks.get(version, 0) + 1 for version in versions}
+        self.left_out = sorted(name for (name, _), streak in self._streaks.items() if streak >= _MAX_RUNS_IN_A_ROW)
         return sorted(names.difference(self.left_out)), key
 
     def next(self) -> tuple[list[str], str]:
