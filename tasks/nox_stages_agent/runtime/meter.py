@@ -9,6 +9,8 @@ import sys
 from _thread import RLock
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
+from itertools import compress
 from json import dumps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -219,12 +221,16 @@ class Meter:
             self._coverage.start()
         self._collector = self._coverage._collector
         if usage:
+            self._flusher = copy(self._collector)
             usage.flush = self._flush
             if not self._collector.core.systrace:
                 self._rearm = _rearming()
 
     def _flush(self) -> None:
-        self._collector.flush_data()
+        """coverage.py would go through every file that has ever run, so its copy is shown only those with news."""
+        data = self._collector.data.copy()
+        self._flusher.data = dict(compress(data.items(), data.values()))
+        self._flusher.flush_data()
         self._rearm()
 
     def _get(self, name: str) -> Any:
