@@ -135,8 +135,24 @@ def _process_table() -> dict[int, tuple[int, int]]:
     return {int(row[0]): (int(row[1]), int(row[2])) for row in live}
 
 
+def _is_childless(pid: int) -> bool:
+    """A quick answer for the usual case. False if it is not certain."""
+    if sys.platform != "linux":
+        return False
+    try:
+        if pid == os.getpid():
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return False
+        with open(f"/proc/{pid}/task/{pid}/children", "rb") as file:
+            return not file.read() and len(os.listdir(f"/proc/{pid}/task")) == 1
+    except OSError as error:
+        return isinstance(error, ChildProcessError)
+
+
 def descendants(root: int, groups: frozenset[int] = frozenset()) -> list[int]:
     """Live processes below `root`, parents first. `groups` finds orphans where they cannot be adopted."""
+    if _is_childless(root):
+        return []
     table = _process_table()
     found = [root, *(pid for pid, (_, group) in table.items() if group in groups and not LINUX)]
     if sys.platform == "win32" and root == os.getpid():
@@ -245,4 +261,5 @@ def kill_descendants() -> None:
 
 
 def children() -> list[int]:
-    return [pid for pid, (parent, _) in _process_table().items() if parent == os.getpid()]
+    table = {} if _is_childless(os.getpid()) else _process_table()
+    return [pid for pid, (parent, _) in table.items() if parent == os.getpid()]

@@ -94,7 +94,7 @@ def run_planned(invocation: Invocation, plan: Plan, watch: "Standby | None" = No
         supervisor = None
         # It takes as long to start as the runner takes to load and to check the environment.
         # Each of `commands` has other variables, which it must not inherit from there.
-        if not plan.commands and (place := plan.place.already_open(project)):
+        if not (plan.commands or watch) and (place := plan.place.already_open(project)):
             supervisor = stack.enter_context(
                 Supervisor(place, place.translate_variables(plan.variables), for_stage=True)
             )

@@ -44,6 +44,10 @@ class Supervisor:
         for reader in self._readers:
             reader.start()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def __enter__(self) -> "Supervisor":
         return self
 
@@ -142,6 +146,30 @@ class Supervisor:
         return self._place.describe_supervisor_exit(
             self._process.returncode, self._errors.decode(errors="replace").strip()
         )
+
+
+class Spare:
+    """For many short runs: each takes a supervisor that was started during the one before."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._stack = ExitStack()
+        self._next: Supervisor | None = None
+        self._names: set[str] = set()
+
+    def take(self, env: Mapping[str, str]) -> Supervisor:
+        """A job sets the value of each variable, so only their names must be the same."""
+        if self._next and self._next.is_alive and self._names == env.keys():
+            ready = self._next
+            self._stack.pop_all()
+        else:
+            self.close()
+            ready = Supervisor(self.place, env, for_stage=True)
+        self._next, self._names = self._stack.enter_context(Supervisor(self.place, env, for_stage=True)), set(env)
+        return ready
+
+    def close(self) -> None:
+        self._stack.close()
 
 
 def run_tool(

@@ -13,7 +13,7 @@ from nox_stages.coverage_data import collect
 from nox_stages.coverage_data.sources import Snapshot
 from nox_stages.environments.context import StageContext
 from nox_stages.known_failures.failures import KnownFailures
-from nox_stages.places.supervisor import Supervisor
+from nox_stages.places.supervisor import Spare, Supervisor
 from nox_stages.plan.plan import steps
 from nox_stages.results import durations, record, store, verdict
 from nox_stages.results.record import Problem, Run
@@ -76,7 +76,7 @@ class StageExecution:
         self.run = run
         self.collected: Sequence[str] = ()
 
-    def execute(self, supervisor: Supervisor | None = None) -> None:
+    def execute(self, supervisor: Supervisor | Spare | None = None) -> None:
         self._stopwatch.begin("start-up")
         files.remove(self._work)
         self._work.mkdir(parents=True)
@@ -92,7 +92,7 @@ class StageExecution:
     def _snapshot(self) -> Snapshot | None:
         return Snapshot(self._context.place.project, self._plan.redactor()) if self.run.measures else None
 
-    def _run_tests(self, supervisor: Supervisor | None) -> tuple[Recorder, Snapshot | None]:
+    def _run_tests(self, supervisor: Supervisor | Spare | None) -> tuple[Recorder, Snapshot | None]:
         side = SideCommands(self._output, self._folder / store.LOGS, self._deadline)
         stage, began = self._plan.stage, time.time()
         tests_began = began
@@ -136,7 +136,7 @@ class StageExecution:
             kept, notes = artifacts.keep(self._context.place.project, self._plan, self._folder, began)
             self.run = replace(self.run, artifacts=kept, artifact_notes=notes)
 
-    def _supervise(self, started: Supervisor | None) -> Recorder:
+    def _supervise(self, started: Supervisor | Spare | None) -> Recorder:
         context, plan = self._context, self._plan
         timings = durations.read(context.place.project, plan.name) if plan.request.options.shard else {}
         known, seconds_left = self._known.for_agent(), self._deadline - time.monotonic()
@@ -149,6 +149,8 @@ class StageExecution:
         jobs = list(map(self._selector.adapt, jobs)) if self._selector else jobs
         # Each job has all of its variables, so the supervisor must have none that another lacks.
         shared = {name: value for name, value in jobs[0].env.items() if all(name in one.env for one in jobs)}
+        if isinstance(started, Spare):
+            started = started.take(shared) if started.place is place else None
         with started or Supervisor(place, shared) as supervisor, ExitStack() as stack:
             stack.callback(keyboard.disconnect)
             recorder = Recorder(

@@ -32,7 +32,7 @@ def _why_not(context: StageContext) -> str | None:
 
 
 @contextmanager
-def open_pool(context: StageContext) -> Iterator[Pool]:
+def open_pool(context: StageContext, *, quick_exit: bool) -> Iterator[Pool]:
     place, stage, layout = context.place, context.plan.stage, context.environment.info.layout
     if not stage.preload or stage.runs_commands:
         yield Pool()
@@ -47,4 +47,4 @@ def open_pool(context: StageContext) -> Iterator[Pool]:
             if isinstance(answer, events.StageProblem):
                 raise StageError(f"{answer.message}. Remove `preload`, or pass --stage-no-preload.")
             own = sorted(layout.names()) if layout else []
-            yield Pool(Preload(address, list(stage.preload), place.inside(place.project.root), own))
+            yield Pool(Preload(address, list(stage.preload), place.inside(place.project.root), own, quick_exit))

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from nox_stages.environments import provide
 from nox_stages.environments.context import StageContext
-from nox_stages.places.supervisor import Supervisor
+from nox_stages.places.supervisor import Spare, Supervisor
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.project.project import Project
@@ -35,9 +36,10 @@ class Runner:
     """Call `run` within `prepare`. `record` is always current, so whoever catches an interruption can store it."""
 
     def __init__(self, project: Project, plan: Plan, policy: Policy, standby: Standby | None = None) -> None:
-        """With `standby`, the place and the warm interpreters are kept there, and outlast this runner."""
+        """`standby` is for many short runs. It keeps the place and the warm interpreters."""
         self._project, self._plan, self._policy, self._standby = project, plan, policy, standby
         self._pool = Pool()
+        self._spare: Spare | None = None
         self.stopwatch = Stopwatch("install")
         self._preflight = Preflight(project, plan)
         self._context: StageContext | None = None
@@ -82,7 +84,9 @@ class Runner:
             self._blank = replace(self._blank, inputs=inputs.describe(project, context.plan, context))
             if context.place is not installed.place:  # a container that lasts as long as its GPUs
                 stack.callback(standby.release, "pool")
-            self._pool = standby.hold("pool", (plan.stage, context.environment), lambda: open_pool(context))
+            self._pool = standby.hold("pool", (plan.stage, context.environment), partial(open_pool, context, quick_exit=bool(self._standby)))
+            if self._standby:
+                self._spare = standby.hold("spare", None, lambda: closing(Spare(context.place)))
             yield context
 
     def run(
@@ -106,7 +110,7 @@ class Runner:
         self._execution = StageExecution(
             context, folder, blank, known, self._pool, self.stopwatch, quiet=quiet, progress=progress, selector=selector
         )
-        self._execution.execute(supervisor)
+        self._execution.execute(supervisor or self._spare)
         return self._execution.run
 
 

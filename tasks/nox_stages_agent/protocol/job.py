@@ -97,6 +97,7 @@ class Preload(NamedTuple):
     modules: list[str]
     root: str
     project: list[str]  # the project's own top-level modules, which must not be among those that get loaded
+    quick_exit: bool  # a fork does not tear the preloaded modules down
 
 
 class Job(NamedTuple):

@@ -8,6 +8,7 @@ import copy
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -17,7 +18,7 @@ from typing import Any, NoReturn
 
 from nox_stages_agent.protocol import forks
 from nox_stages_agent.protocol.job import PLUGIN, Preload
-from nox_stages_agent.runtime import fork_safety, imports, meter
+from nox_stages_agent.runtime import events, fork_safety, imports, meter
 from nox_stages_agent.runtime.startup import could_be_measured
 
 assert sys.platform == "linux"
@@ -92,9 +93,13 @@ class Preloaded:
             import_module(name)
         imports.ahead(meter.import_coverage)
         visible = set(sys.modules)
+        made: list[str] = []
         with warnings.catch_warnings(record=True) as self._warnings, _noting_reads(self._read):
             warnings.simplefilter("always")
+            events.handlers["tempfile.mkdtemp"] = made.append
             failure = _import_all(settings.modules)
+            events.handlers.clear()
+        self._folders = list(filter(os.path.isdir, made))  # a fork's exit handlers may remove them
         self._written = {name: value for name, value in os.environ.items() if self._variables.get(name) != value}
         os.environ.clear()
         os.environ.update(self._variables)
@@ -124,11 +129,13 @@ class Preloaded:
         return next((_top(name) for name, file in self._files.items() if condition(file)), None)
 
     def is_outdated(self) -> bool:
-        return list(map(_version, self._watched)) != self._versions
+        return list(map(_version, self._watched)) != self._versions or not all(map(os.path.isdir, self._folders))
 
     def enter_fork(self, give_up: Callable[[str], NoReturn]) -> None:
         self._give_up = give_up
         fork_safety.reseed({name: one for package in self._hidden.values() for name, one in package.items()})
+        for finalizer in list(vars(weakref.finalize).get("_registry", ())):  # they clean up for the warm interpreter
+            finalizer.atexit = False
         finder: Any = self
         sys.meta_path.insert(0, finder)
 

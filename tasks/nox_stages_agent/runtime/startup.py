@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nox_stages_agent.runtime.meter import Meter
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+kept_modules: list[object] | None = None  # a list where what is frozen is too large to search at exit
 
 
 def could_be_measured(filename: str) -> bool:
@@ -56,6 +57,9 @@ class PytestStartup:
 
 def _unfreeze() -> None:
     """Or the project's objects that the frozen modules lead to are not finalised."""
+    if kept_modules is not None:
+        kept_modules.extend(sys.modules.values())  # Python empties each module that outlives `sys.modules`
+        return
     if gc.isenabled():
         gc.collect()  # in place of Python's own first collection at exit, which would search those modules too
         gc.disable()

@@ -4,6 +4,7 @@ It was started with pytest's own command, and stops just before Python runs that
 has the command line and the stack of a cold start. One fork lives at a time, and this process adopts its orphans.
 """
 
+import atexit
 import gc
 import os
 import select
@@ -19,7 +20,7 @@ from nox_stages_agent import system
 from nox_stages_agent.protocol import forks, registry
 from nox_stages_agent.protocol.job import JOB_VARIABLE
 from nox_stages_agent.protocol.rank_messages import ColdStart, Exited
-from nox_stages_agent.runtime import events, preloaded
+from nox_stages_agent.runtime import events, preloaded, startup
 
 assert sys.platform == "linux"
 
@@ -60,9 +61,11 @@ class _Interpreter:
         while True:
             select.select([self._control], [], [])  # until the pool closes it
             if self._preloaded and self._preloaded.is_outdated():
+                atexit._run_exitfuncs()
                 os.execve(sys.executable, sys.orig_argv, self._first_variables)
             request, descriptors = forks.receive(self._control, forks.ForkRequest)
             if request is None:
+                atexit._run_exitfuncs()
                 os._exit(0)
             with socket.socket(fileno=descriptors[0]) as connection:
                 if self._fork(request, connection, descriptors[1:]):
@@ -101,6 +104,8 @@ class _Interpreter:
             os.close(descriptor)
         os.environ.update({name: request.env[name] for name in forks.PER_LAUNCH if name in request.env})
         gc.enable()
+        if request.preload.quick_exit:
+            _spare_the_imports_at_exit()
         self._preloaded.enter_fork(self._ask_for_cold_start)
         script_folder = [] if getattr(sys.flags, "safe_path", False) else [sys.path.pop(0)]
         measures = self._join(launch)  # as at Python's start, before that folder was added
@@ -135,6 +140,19 @@ class _Interpreter:
         system.kill_descendants()
         system.reap_orphans(set())
         signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+
+
+def _spare_the_imports_at_exit() -> None:
+    """Tearing torch down takes longer than all the rest of a short run. What the tests have made is still finalised."""
+    startup.kept_modules = []
+    with suppress(ImportError, AttributeError):  # there is no ctypes, or this is not glibc
+        import ctypes
+
+        library = ctypes.CDLL(None)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(startup.kept_modules))
+        # These run last to first, and so before any destructor that the imports have registered.
+        library.on_exit(library._exit, None)
+        library["__cxa_atexit"](library.fflush, None, None)
 
 
 def _is_closed(connection: socket.socket, wait: float) -> bool:

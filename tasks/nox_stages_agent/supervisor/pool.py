@@ -16,7 +16,7 @@ from nox_stages_agent.protocol.rank_messages import Exited
 from nox_stages_agent.supervisor.inbox import Inbox
 from nox_stages_agent.supervisor.link import NoxLink
 from nox_stages_agent.supervisor.process_group import job_value
-from nox_stages_agent.supervisor.process_tree import ProcessTree
+from nox_stages_agent.supervisor.process_tree import ProcessTree, wait_until
 
 assert sys.platform == "linux"
 
@@ -41,6 +41,11 @@ class _Pool:
             earlier.control.close()
         self._interpreters[request.rank] = interpreter = self._start(wanted)
         forks.send(interpreter.control, request, descriptors)
+
+    def close(self) -> None:
+        for interpreter in self._interpreters.values():
+            interpreter.control.close()
+        wait_until(lambda: not self._tree.has_processes(), 1)  # for their exit handlers
 
     def _start(self, request: forks.ForkRequest) -> _Interpreter:
         """With pytest's own command. The start-up hook finds what `runtime/warm.py` needs in place of a launch."""
@@ -71,6 +76,7 @@ def keep_warm(task: KeepWarm, nox: NoxLink) -> None:
             inbox.remaining()  # what an import prints is of no use
             tree.reap()
         with inbox.unthrottled():
+            pool.close()
             tree.end()
 
 

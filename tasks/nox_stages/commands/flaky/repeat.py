@@ -1,6 +1,7 @@
 """`flaky`: repeats tests in their own stage's conditions, and says what the count proves."""
 
 import os
+from contextlib import closing
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from nox_stages.plan.plan import SEEDS_PER_HASH_SEED
 from nox_stages.project.project import Project
 from nox_stages.runner.planning import plan_here
 from nox_stages.runner.runner import Runner
+from nox_stages.runner.standby import Standby
 from nox_stages.settings.matrix import Variant
 from nox_stages.settings.rules import why_missing
 from nox_stages.terminal import announce
@@ -38,13 +40,15 @@ def _repeat_in(
     )
     invocation = replace(invocation, options=replace(invocation.options, args=tuple(args)))
     plan = plan_here(invocation, variant, stage=stage)
-    runner = Runner(project, plan, invocation.policy)
+    standby = Standby()
+    runner = Runner(project, plan, invocation.policy, standby)
     home, lock = (
         files.make_ignored_folder(project.results) / "flaky" / name,
         project.work_dir / f"locks/flaky-{name}.lock",
     )
     with (
         locks.exclusive(lock, f"another Nox that is repeating tests of {name}", stage.timeout),
+        closing(standby),
         runner.prepare(),
         show_progress(name, tries) as progress,
     ):
