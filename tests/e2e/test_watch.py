@@ -65,7 +65,7 @@ def test_it_runs_what_a_save_affects_and_survives_mistakes(make):
     assert "no_such_module" in watch.save({"tests/conftest.py": "import no_such_module\n"}, "before its session began")
     watch.save({"tests/conftest.py": "", "tests/new/test_new.py": "def test_new():\n    pass\n"}, "3 passed")
     settings = project.read("pyproject.toml")
-    watch.save({"pyproject.toml": settings + "[tool.nox-stages]\nretrys = 1\n"}, 'Did you mean retries?')
+    watch.save({"pyproject.toml": settings + "[tool.nox-stages]\nretrys = 1\n"}, "Did you mean retries?")
     watch.save({"pyproject.toml": settings + "[tool.nox-stages]\nignore = ['tests/new']\n"}, "2 passed")
     watch.stop()
     assert "Tests passed" in project.nox("-s", "coverage-report") and project.covered() == {"one", "two"}

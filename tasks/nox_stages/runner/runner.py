@@ -84,7 +84,9 @@ class Runner:
             self._blank = replace(self._blank, inputs=inputs.describe(project, context.plan, context))
             if context.place is not installed.place:  # a container that lasts as long as its GPUs
                 stack.callback(standby.release, "pool")
-            self._pool = standby.hold("pool", (plan.stage, context.environment), partial(open_pool, context, quick_exit=bool(self._standby)))
+            self._pool = standby.hold(
+                "pool", (plan.stage, context.environment), partial(open_pool, context, quick_exit=bool(self._standby))
+            )
             if self._standby:
                 self._spare = standby.hold("spare", None, lambda: closing(Spare(context.place)))
             yield context
