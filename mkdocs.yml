@@ -7,6 +7,8 @@ validation:  # under --strict, each of these fails the build
   anchors: warn
 nav:
   - index.md
+  - tutorial.md
+  - edit-loop.md
   - recipes.md
   - settings.md
   - Stages:
