@@ -11,31 +11,36 @@ from pathlib import Path
 
 from installed import install
 from soak import faults
+from soak.forked import PreloadLane, WatchLane
 from soak.lane import PROMISES, Lane
 
+CASES = {case.name: case for case in (Lane, PreloadLane, WatchLane)}
 
-def run_lane(folder, nox, numbers, seed, only):
-    lane, results = Lane(folder, nox), []
+
+def run_lane(lane, numbers, seed, only):
+    results = []
     with lane.on_a_small_disk() as with_disk:
         lane.learn_what_is_right()
         # Every fault comes once before any comes twice.
-        deck = faults.all_faults(with_disk, with_hosts="STAGES_TEST_HOSTS" in os.environ)
-        deck = [fault for fault in deck if only in (None, fault[1])] or sys.exit(f"no {only} can be struck here")
+        deck = faults.all_faults(lane.victims, with_disk, lane.can_use_hosts and "STAGES_TEST_HOSTS" in os.environ)
+        deck = [fault for fault in deck if only in (None, fault[1])]
         random.Random(seed).shuffle(deck)
-        for number in numbers:
+        for number in numbers if deck else ():
             fault = deck[number % len(deck)]
             green, broken, output = lane.suffer(fault, f"{seed}-{number}")
-            results.append((fault[1], green, broken))
+            results.append(((fault[1], f"under `{lane.name}`", "all"), green, broken))
             told = f"BROKEN: {', '.join(broken)}\n{output}" if broken else "green" if green else "red"
-            print(f"run {number}: {' '.join(fault)}: {told}", file=sys.stderr, flush=True)
+            print(f"{lane.name} {number}: {' '.join(fault)}: {told}", file=sys.stderr, flush=True)
+        lane.end()
     return results
 
 
 def print_table(results):
     print(f"| Struck | Runs | Rightly red | Rightly green | {' | '.join(PROMISES)} |")
     print("|---|" + "---:|" * (3 + len(PROMISES)))
-    for victim in (*faults.VICTIMS, "disk", "link", "all"):
-        ours = [(green, broken) for struck, green, broken in results if victim in (struck, "all")]
+    for victim in (*faults.VICTIMS, "disk", "link", *(f"under `{name}`" for name in CASES), "all"):
+        if not (ours := [(green, broken) for rows, green, broken in results if victim in rows]):
+            continue
         sound = Counter(green for green, broken in ours if not broken)
         counts = [
             len(ours),
@@ -48,7 +53,8 @@ def print_table(results):
 
 def main():
     parser = argparse.ArgumentParser(prog="nox -s soak --")
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=70, help="of each case")
+    parser.add_argument("--case", choices=CASES, action="append", help="how the example runs")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--lanes", type=int, default=2, help="copies of the example that run side by side")
     parser.add_argument("--only", choices=(*faults.VICTIMS, "disk", "link"), help="what to strike")
@@ -56,12 +62,15 @@ def main():
     with tempfile.TemporaryDirectory(prefix="soak-") as name, ThreadPoolExecutor(options.lanes) as pool:
         home = Path(name)
         nox = [install(home / "tools") / "nox"]
-        numbers = iter(range(options.runs))
-        lanes = [
-            pool.submit(run_lane, home / f"lane-{n}", nox, numbers, options.seed, options.only)
-            for n in range(options.lanes)
-        ]
+        lanes = []
+        for case in dict.fromkeys(options.case or CASES):
+            numbers = iter(range(options.runs))
+            for n in range(options.lanes):
+                lane = CASES[case](home / f"{case}-{n}", nox)
+                lanes.append(pool.submit(run_lane, lane, numbers, options.seed, options.only))
         results = [result for lane in lanes for result in lane.result()]
+    if not results:
+        sys.exit("there is nothing of that kind to strike here")
     print_table(results)
     return any(broken for _, _, broken in results)
 

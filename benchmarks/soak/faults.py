@@ -9,30 +9,37 @@ from contextlib import suppress
 from nox_stages_agent import system
 
 SIGNALS = {"kill": signal.SIGKILL, "terminate": signal.SIGTERM, "stop": signal.SIGSTOP, "crash": signal.SIGSEGV}
-VICTIMS = ("rank", "rank parent", "launcher", "supervisor", "Nox")
+VICTIMS = ("rank", "rank parent", "launcher", "fork", "warm interpreter", "supervisor", "Nox")
 FULL_DISK = ("fill", "disk")
 CUT_LINK = ("cut", "link")
 FILLER = "filler"
 
 
-def all_faults(with_disk, with_hosts):
-    signals = [(how, victim) for victim in VICTIMS for how in SIGNALS]
+def all_faults(kinds, with_disk, with_hosts):
+    signals = [(how, victim) for victim in kinds for how in SIGNALS]
     return signals + [FULL_DISK] * (3 if with_disk else 0) + [CUT_LINK] * (2 if with_hosts else 0)
 
 
-def role(pid):
-    words = system.read_proc(pid, "cmdline").decode().split("\0")
+def _words(pid):
+    return system.read_proc(pid, "cmdline").decode().split("\0")
+
+
+def _roles(pid):
+    words = _words(pid)
     if os.path.basename(words[0]).startswith(("mpirun", "mpiexec", "hydra")):
-        return "launcher"
+        return ["launcher"]
     if words[1:3] == ["-m", "pytest"]:
-        return "rank" if "tests/distributed" in words else None
+        parent = system.read_proc(pid, "stat").rpartition(b")")[2].split()[1:2]
+        if parent and _words(int(parent[0])) == words:
+            return ["fork"]
+        return ["warm interpreter", *["rank"] * ("tests/distributed" in words)]  # a lane has only one of the two
     if any(word.endswith("nox_stages_agent/__main__.py") for word in words):
-        return "rank parent" if "rank" in words else "supervisor"
-    return None
+        return ["rank parent" if "rank" in words else "supervisor"]
+    return []
 
 
 def victims(nox, kind):
-    return [nox] if kind == "Nox" else [pid for pid in system.descendants(nox) if role(pid) == kind]
+    return [nox] if kind == "Nox" else [pid for pid in system.descendants(nox) if kind in _roles(pid)]
 
 
 def fill(folder):
@@ -45,15 +52,15 @@ def fill(folder):
                 raise
 
 
-def strike(process, fault, results, rng, usual_seconds, hosts=None):
+def strike(run, fault, results, rng, usual_seconds, hosts=None):
     """Strike at a random moment. Returns False if the run was over first."""
-    how, kind = fault
-    if "rank" in kind or kind in ("launcher", "link"):  # they live for a small part of the run
-        while process.poll() is None and not victims(process.pid, "launcher" if kind == "link" else kind):
+    (how, kind), process = fault, run.process
+    if kind not in ("Nox", "supervisor", "warm interpreter", "disk"):  # the others live for a small part of the run
+        while not run.is_over() and not victims(process.pid, "launcher" if kind == "link" else kind):
             time.sleep(0.01)
         usual_seconds /= 5
     time.sleep(rng.uniform(0, usual_seconds))
-    if process.poll() is not None:
+    if run.is_over():
         return False
     if fault == FULL_DISK:
         fill(results)

@@ -18,7 +18,7 @@ _LIMITS = "[tool.nox-stages]\ntest-timeout = 20\ncollect-timeout = 20\n"
 _PLANTED = (
     "import os\n\ndef test_planted():\n    assert not (os.path.exists('planted') and os.environ['RANK'] == '1')\n"
 )
-_HANG_SECONDS = 180
+HANG_SECONDS = 180
 
 
 def lines_in(path):
@@ -27,7 +27,22 @@ def lines_in(path):
     return {name: sorted(data.lines(name)) for name in data.measured_files()}
 
 
+class Call(Running):
+    """A run that lasts as long as Nox."""
+
+    def is_over(self):
+        return self.process.poll() is not None
+
+    def wait(self):
+        """Returns whether it ended green."""
+        return self.process.wait(HANG_SECONDS) == 0
+
+
 class Lane:
+    name = "mpirun"
+    victims = ("rank", "rank parent", "launcher", "supervisor", "Nox")
+    can_use_hosts = True
+
     def __init__(self, folder, nox):
         self._nox = nox
         self._hosts = None
@@ -66,9 +81,22 @@ class Lane:
                 self._project.write({"pyproject.toml": settings})
 
     def _start(self):
-        return Running(
-            [*(self._hosts.login if self._hosts else ()), *self._nox], self._project.root, self._project.env, ""
-        )
+        login = self._hosts.login if self._hosts else ()
+        return Call([*login, *self._nox], self._project.root, self._project.env, "")
+
+    def _plant(self, is_planted):
+        path = self._project.root / "planted"
+        path.touch() if is_planted else path.unlink(missing_ok=True)
+
+    def _is_running(self):
+        """Whether Nox rightly lives on after a run."""
+        return False
+
+    def end(self):
+        """Returns whether no process was left."""
+        is_clean = eventually(lambda: not self._project.survivors(), 30)
+        self._project.end_survivors()
+        return is_clean
 
     def _passed_runs(self):
         """The tests and covered lines of each run that claims to have passed."""
@@ -76,7 +104,7 @@ class Lane:
         for path in self._results.glob("runs/*/run.json"):
             run = json.loads(path.read_text())
             if run["status"] == "passed":
-                tests = [(test["id"], test["outcome"]) for test in run["tests"]]
+                tests = sorted((test["id"], test["outcome"]) for test in run["tests"])
                 found[run["stage"]] = (
                     tests,
                     lines_in(path.parent / "coverage.db"),
@@ -85,16 +113,19 @@ class Lane:
         return found
 
     def learn_what_is_right(self):
-        self._start().finish()
+        """From cold starts."""
+        Running([*self._nox, "--", "--stage-no-preload"], self._project.root, self._project.env, "").finish()
         self._right = self._passed_runs()
         assert len(self._right) == 3
-        self._run_cleanly()
+        output = self._run_cleanly()
+        assert "starting cold" not in output, output
 
     def _run_cleanly(self):
-        began = time.monotonic()
-        self._start().finish(within=_HANG_SECONDS)
+        run, began = self._start(), time.monotonic()
+        assert run.wait() and "raised exception" not in run.output, run.output
         self._usual_seconds = time.monotonic() - began
         assert self._passed_runs() == self._right
+        return run.output
 
     def _results_are_whole(self):
         report = self._results / "report"
@@ -110,28 +141,26 @@ class Lane:
         """A Nox that was hit by the fault while it ran."""
         for _ in range(30):
             nox = self._start()
-            if faults.strike(nox.process, fault, self._results, rng, self._usual_seconds, self._hosts):
+            if faults.strike(nox, fault, self._results, rng, self._usual_seconds, self._hosts):
                 return nox
-            nox.process.wait(_HANG_SECONDS)
+            nox.wait()
         raise AssertionError(f"{fault} never found its victim")
 
     def suffer(self, fault, seed):
         """Returns whether Nox ended green, the promises that were broken, and its output."""
-        rng, project, broken = random.Random(seed), self._project, []
+        rng, broken = random.Random(seed), []
         # Half of the runs hold a test that fails on one rank, which no fault may hide.
         planted = rng.random() < 0.5
-        if planted:
-            (project.root / "planted").touch()
+        self._plant(planted)
         with self._on_two_hosts() if fault == faults.CUT_LINK else nullcontext():
             nox = self._struck(fault, rng)
             try:
-                green = nox.process.wait(_HANG_SECONDS) == 0
+                green = nox.wait()
             except subprocess.TimeoutExpired:
                 green = False
                 broken.append("hang")
-            if not eventually(lambda: not project.survivors(), 30):
+            if ("hang" in broken or not self._is_running()) and not self.end():
                 broken.append("process left")
-            project.end_survivors()
         output = nox.output
         if green and (planted or self._passed_runs() != self._right):
             broken.append("false green")
@@ -139,11 +168,13 @@ class Lane:
             broken.append("half-written result")
         if "raised exception" in output:
             broken.append("traceback")
-        for name in (project.root / "planted", self._results / faults.FILLER):
-            name.unlink(missing_ok=True)
+        (self._results / faults.FILLER).unlink(missing_ok=True)
+        self._plant(False)
         try:
             self._run_cleanly()
-        except AssertionError as error:
+        except (AssertionError, subprocess.TimeoutExpired) as error:
             broken.append("next run failed")
             output += f"\nThe next run: {error}"
+        if not self.end():
+            broken.append("process left")
         return green, broken, output
