@@ -62,7 +62,7 @@ class _Save:
 
 
 class WatchLane(PreloadLane):
-    """Each run follows a save that affects every test. A `watch` that outlives the fault must get the next one right."""
+    """Each run follows a save that affects every test. A `watch` that outlives a fault must get the next right."""
 
     name = "watch"
 
