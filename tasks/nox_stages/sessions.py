@@ -60,8 +60,8 @@ def register_sessions() -> None:
     try:
         project = load_project(Path.cwd())  # Nox loads a noxfile from within its folder
         defaults = default_stages(project)
-    except StageError as error:
-        _register_failing_sessions(error)
+    except (StageError, OSError) as error:
+        _register_failing_sessions(describe_os_error(error) if isinstance(error, OSError) else str(error))
         return
     settings = project.settings
     in_use = [variant for name in defaults for variant in settings.variants(name)]
@@ -151,14 +151,14 @@ def _run(session: nox.Session, project: Project, command: Command, *args: object
         end_session(console.redacted(message).removesuffix("."))  # Nox adds its own full stop
 
 
-def _register_failing_sessions(error: StageError) -> None:
+def _register_failing_sessions(message: str) -> None:
     """With an invalid configuration our sessions fail, but the project's own still work."""
-    console.say(str(error), "bad")
+    console.say(message, "bad")
 
     def fail(session: nox.Session) -> None:
         """Unavailable: the configuration is invalid."""
         session.error("invalid configuration: see the error above")
 
-    for name in (*DEFAULT_STAGES, "install", *COMMANDS):
-        if not compat.is_registered(name):
-            nox.session(name=name, venv_backend="none", default=name == "unit")(fail)
+    names = [name for name in (*DEFAULT_STAGES, "install", *COMMANDS) if not compat.is_registered(name)]
+    for name in names:
+        nox.session(name=name, venv_backend="none", default=name == names[0])(fail)

@@ -212,6 +212,8 @@ def own_descendants() -> None:
         from nox_stages_agent import windows
 
         windows.enter_job()
+    else:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # while it is ignored, exit statuses are lost
 
 
 def die_with_parent() -> None:

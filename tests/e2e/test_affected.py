@@ -5,6 +5,7 @@ import json
 import pytest
 
 import machine
+from projects import eventually
 
 SELECT = ("-s", "unit", "--", "--stage-affected")
 SOURCE = "src/calc/__init__.py"
@@ -205,3 +206,83 @@ def test_what_one_test_leaves_in_a_temporary_file_or_a_fixture_counts_for_the_ne
     project.nox(*SELECT)
     edit(project, "return 1", "return 0")
     assert "2 failed, 3 passed (1 reused)" in project.nox(*SELECT, ok=False)
+
+
+def test_what_no_edit_of_a_text_shows(make):
+    tests = """
+        import glob, os, subprocess, warnings, calc
+        def test_warns():
+            warnings.warn("old", DeprecationWarning)
+        def test_secret():
+            assert calc.one() and os.environ["MODE"] == "first-value"
+        def test_logs():
+            assert all(open(name).read() == "ok" for name in glob.glob("tests/logs/*.log"))
+        def test_script():
+            subprocess.run(["./tool.sh"], check=True)
+    """
+    files = {"tests/test_it.py": tests, "tests/logs/a.log": "ok", "tool.sh": "#!/bin/sh\n"}
+    project = make(files, "[tool.nox-stages]\npass-env = ['MODE']\n")
+    project.env["MODE"] = "first-value"
+
+    def failed(*args, **env):
+        project.nox(*SELECT, *args, ok=False, **env)
+        return [name for name, outcome in project.outcomes("unit").items() if outcome == "failed"]
+
+    (project.root / "tool.sh").chmod(0o755)
+    project.nox(*SELECT)
+    assert failed("-Werror::DeprecationWarning") == ["test_warns"]
+    project.nox(*SELECT)
+    assert failed(MODE="second-value") == ["test_secret"]
+    project.nox(*SELECT)
+    project.write({"tests/logs/b.log": "bad"})
+    assert failed() == ["test_logs"]
+    (project.root / "tool.sh").chmod(0o644)
+    assert sorted(failed()) == ["test_logs", "test_script"]
+
+
+def test_a_failure_in_another_run_is_not_forgotten(make, tmp_path):
+    flag, hold = tmp_path / "flag", tmp_path / "hold"
+    tests = f"""
+        import os, time, calc
+        def test_outside():
+            while os.path.exists({str(hold)!r}):
+                time.sleep(0.05)
+            assert calc.one() and not os.path.lexists({str(flag)!r})
+    """
+    project = make({"tests/test_it.py": tests, **BYSTANDER})
+    project.nox(*SELECT)
+    flag.touch(), hold.touch()
+    full = project.start("-s", "unit")
+    assert eventually(lambda: "collected" in full.output)
+    waiting = project.start(*SELECT)
+    assert eventually(lambda: "another Nox" in waiting.output)
+    hold.unlink()
+    full.finish(ok=False), waiting.finish(ok=False)
+
+    flag.unlink()
+    project.nox(*SELECT)
+    flag.touch()
+    project.nox("-s", "unit", ok=False)
+    edit(project, "def one", "def (one")
+    project.nox(*SELECT, ok=False)
+    edit(project, "def (one", "def one")
+    project.nox(*SELECT, ok=False)
+    assert project.outcomes("unit")["test_outside"] == "failed"
+
+
+def test_a_reused_run_keeps_its_gaps_properties_and_artifacts(make):
+    tests = """
+        import subprocess, sys, calc
+        def test_it(record_property):
+            record_property("loss", calc.one())
+            open("loss.csv", "w").close()
+            subprocess.run([sys.executable, "-S", "-c", "pass"])
+    """
+    project = make({"tests/test_it.py": tests}, "[tool.nox-stages]\nartifacts = ['loss.csv']\n")
+    project.nox(*SELECT)
+    gaps = project.run("unit")["coverage"]["gaps"]
+    for args in ([], ["-q"]):
+        project.nox(*SELECT, *args)
+        run = project.run("unit")
+        assert not project.ran("unit") and run["coverage"]["gaps"] == gaps
+        assert run["tests"][0]["properties"] == [["loss", "1"]] and run["artifacts"][0]["path"] == "loss.csv"

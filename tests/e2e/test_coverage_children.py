@@ -321,3 +321,22 @@ def test_a_child_loads_coverage_only_when_it_comes_to_measured_code(make, tmp_pa
     project = make({"tests/test_it.py": tests})
     project.nox("-s", "unit", "coverage-report")
     assert project.covered() == {"two"}
+
+
+def test_a_child_measures_a_package_whose_folder_has_another_name(fresh):
+    settings = """
+        [project]
+        name = "calc"
+        version = "1"
+        [tool.setuptools]
+        packages = ["calc"]
+        package-dir = { calc = "lib" }
+        [tool.coverage.run]
+        source = ["calc"]
+    """
+    child = "subprocess.run([sys.executable, '-c', 'import calc; calc.two()'], check=True)"
+    tests = f"import subprocess, sys, calc\ndef test_it():\n    {child}\n"
+    fresh.make({"pyproject.toml": settings, "lib/__init__.py": "def two():\n    return 2\n", "tests/test_it.py": tests})
+    (fresh.root / "src/calc/__init__.py").unlink()
+    fresh.nox("-s", "unit", "coverage-report")
+    assert fresh.report()["files"]["lib/__init__.py"]["executed_lines"] == [1, 2]

@@ -230,3 +230,32 @@ def test_only_imported_packages_are_compiled_even_where_bytecode_is_switched_off
     compiled = {path.name.partition(".")[0] for path in project.root.glob(".nox/stages/envs/**/lexers/*/*.pyc")}
     assert "ada" in compiled and "zig" not in compiled
     assert not [*project.root.glob("src/**/*.pyc"), *project.root.glob("tests/**/*.pyc")]
+
+
+def test_a_wheel_is_built_again_after_an_edit_of_a_package_that_is_named_like_tooling(fresh):
+    settings = """
+        [project]
+        name = "calc"
+        version = "1"
+        [tool.setuptools]
+        packages = ["calc", "tools"]
+        package-dir = { "" = "src" }
+        [tool.nox-stages]
+        install.mode = "wheel"
+    """
+    tests = "import calc, tools\ndef test_it():\n    assert calc.one() == tools.ONE\n"
+    fresh.make({"pyproject.toml": settings, "src/tools/__init__.py": "ONE = 1\n", "tests/test_it.py": tests})
+    fresh.nox("-s", "unit")
+    assert "nothing has changed" in fresh.nox("-s", "unit")
+    assert "assert 1 == 2" in fresh.write({"src/tools/__init__.py": "ONE = 2\n"}).nox("-s", "unit", ok=False)
+
+
+def test_a_run_that_is_named_after_a_version_does_not_pass_on_an_inherited_one(fresh):
+    settings = """
+        [tool.nox-stages]
+        install = { inherit-packages = true, packages = ["msgspec=={matrix.msgspec}"] }
+        matrix.msgspec = ["0.18.0"]
+    """
+    fresh.make({"tests/test_it.py": "def test_it():\n    pass\n"}, settings)
+    path = os.pathsep.join([os.path.dirname(sys.executable), fresh.env["PATH"]])
+    assert "this run is named after msgspec==0.18.0" in fresh.nox("-s", "unit", ok=False, PATH=path)

@@ -18,6 +18,12 @@ MODULES = {
     "parental.py": "import subprocess\nchild = subprocess.Popen(['sleep', '3'])\n",
     "nosy.py": "import calc\n",
     "warning.py": "import warnings\nwarnings.warn('an old API', DeprecationWarning)\n",
+    "scanning.py": "import os\nFOUND = [name for name in os.environ if name.startswith('SCAN_')]\n",
+    "strict.py": "import warnings\nwarnings.filterwarnings('error', 'bad')\n",
+    "uses_warning.py": "import warning\n",
+    "uses_heavy.py": "import heavy\n",
+    "reading.py": "import os\nTEXT = open('lib.rc').read() if os.path.exists('lib.rc') else ''\n",
+    "stuck.py": "import os, time\nif 'PYTEST_VERSION' not in os.environ:\n    time.sleep(600)\n",
     "dying.py": "import os, sys\nif 'PYTEST_VERSION' not in os.environ:\n    os._exit(3)\n",
 }
 KINDS = {"plain": "", "ranks": 'launcher = "local"'}
@@ -29,11 +35,12 @@ def preloading(make, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / "preload-wheels"
     if not folder.exists():
         wheel(folder, "heavy", "1.0", files=MODULES)
+        wheel(folder, "plugged", "1", files={"plugged-1.dist-info/entry_points.txt": "[pytest11]\nplugged = plugged\n"})
 
     def make_project(tests, settings="", module="heavy", files=()):
         table = f'[tool.nox-stages]\npreload = ["{module}"]\ninstall.find-links = ["{folder}"]\n'
         table += f"[tool.nox-stages.stages.unit]\n{settings}\n"
-        return make({"tests/test_it.py": tests, **dict(files)}, table, ["heavy"])
+        return make({"tests/test_it.py": tests, **dict(files)}, table, ["heavy", "plugged"])
 
     return make_project
 
@@ -100,6 +107,7 @@ def test_outcomes_and_coverage_equal_those_of_cold_starts(preloading, kind):
         ("connected", "the imports keep socket:"),
         ("parental", "the imports have started a process"),
         ("nosy", "calc would be preloaded, and is not an installed third-party module"),
+        ("plugged", "plugged would be preloaded, and has a pytest plugin"),
         ("absent", "importing absent failed: ModuleNotFoundError"),
         ("dying", "the warm interpreter ended before it could fork"),
     ],
@@ -224,3 +232,60 @@ def test_mpi_is_not_forked(make):
     project = make({"tests/test_it.py": tests, "tests/distributed/test_ranks.py": tests}, settings, machine.MPI)
     output = project.nox("-s", "unit", "distributed")
     assert "the imports have started MPI" in output and "mpirun starts the ranks" in output
+
+
+LAZILY = """
+    import importlib.util as util
+    spec = util.find_spec("heavy")
+    spec.loader = util.LazyLoader(spec.loader)
+    heavy = sys.modules["heavy"] = util.module_from_spec(spec)
+    spec.loader.exec_module(heavy)
+    assert heavy.MODE is None
+"""
+ELSEWHERE = "os.chdir(tmp_path); (tmp_path / 'lib.rc').write_text('a'); import reading; assert reading.TEXT"
+
+
+@pytest.mark.parametrize(
+    ("module", "body"),
+    [
+        ("scanning", "os.environ['SCAN_A'] = '1'; import scanning; assert scanning.FOUND"),
+        ("strict", "import strict; pytest.raises(UserWarning, warnings.warn, 'bad')"),
+        ("uses_warning", "warnings.simplefilter('error'); pytest.raises(Warning, __import__, 'warning')"),
+        ("uses_heavy", "import heavy; assert os.environ['HEAVY_SET']"),
+        ("heavy", LAZILY),
+        ("reading", ELSEWHERE),
+        ("stuck", "import stuck"),
+    ],
+    ids=[
+        "listed variables",
+        "a filter",
+        "a dependency's warning",
+        "a dependency's variable",
+        "lazily",
+        "chdir",
+        "hang",
+    ],
+)
+def test_an_import_does_what_it_would_do_cold(preloading, module, body):
+    tests = f"import os, sys, warnings, calc, pytest\ndef test_it(tmp_path):\n    {body.strip()}\n"
+    project = preloading(tests, "collect-timeout = 15", module)
+    project.nox("-s", "unit")
+    assert project.outcomes("unit") == {"test_it": "passed"} and not project.survivors()
+
+
+def test_a_module_that_reads_a_file_of_the_projects_is_not_preloaded(preloading):
+    project = preloading("import calc, reading\ndef test_it():\n    pass\n", module="reading", files={"lib.rc": ""})
+    assert "the imports read lib.rc, a file of the project's" in project.nox("-s", "unit")
+
+
+def test_a_cold_start_after_the_last_test_does_not_hide_a_failed_session(preloading):
+    conftest = """
+        import os
+        os.environ["HEAVY_MODE"] = "late"
+        def pytest_sessionfinish(session):
+            session.exitstatus = 1
+        def pytest_unconfigure():
+            import heavy
+    """
+    project = preloading("import calc\ndef test_it():\n    pass\n", files={"conftest.py": conftest})
+    assert "a hook or plugin failed the session" in project.nox("-s", "unit", ok=False)

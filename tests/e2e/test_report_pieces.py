@@ -7,8 +7,12 @@ import sys
 
 import pytest
 
+from calls import call
 from installed import uv
-from nox_stages_agent.tools import render, reporters
+from nox_stages.commands.coverage import coverage_report
+from nox_stages.report import rendering
+from nox_stages.util.errors import StageError
+from nox_stages_agent.tools import render
 from projects import CALC, PASSING
 
 FILES = {
@@ -34,7 +38,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
-@pytest.mark.parametrize("release", ["==7.10.6", "~={}.{}.0".format(*reporters.NEWEST_KNOWN)])
+@pytest.mark.parametrize("release", ["==7.10.6", "~={}.{}.0".format(*render.NEWEST_KNOWN)])
 def test_with_the_oldest_and_the_newest_known_coverage(fresh, release, settings):
     root, python = fresh.write({**FILES, ".coveragerc": settings}).root, fresh.root.parent / "env/bin/python"
     uv("venv", "--no-project", f"--python={sys.executable}", python.parents[1])
@@ -79,3 +83,20 @@ def test_a_report_follows_new_data_new_settings_and_a_damaged_store(make):
     assert missing() == 3
     project.write(dict.fromkeys([".nox/stages/coverage-pieces.db", ".nox/stages/source-pages.db"], "damaged" * 999))
     assert missing() == 3
+
+
+def test_a_save_during_the_report_leaves_no_wrong_part(make, monkeypatch):
+    project = make({"tests/test_it.py": PASSING})
+    project.nox("-s", "unit")
+    real = rendering.render
+
+    def saving(*args):
+        project.write({"src/calc/__init__.py": "def one():\n    return 1\n"})
+        return real(*args)
+
+    monkeypatch.chdir(project.root)
+    monkeypatch.setattr(rendering, "render", saving)
+    with pytest.raises(StageError, match="changed while the report was being written"):
+        coverage_report(call(project))
+    project.write({"src/calc/__init__.py": CALC}).nox("-s", "coverage-report")
+    assert project.report()["totals"]["num_statements"] == 14

@@ -57,3 +57,11 @@ def test_a_run_that_the_settings_no_longer_describe_counts_for_nothing(make):
     project.nox("-s", "old", ok=False)
     project.make({"tests/test_it.py": PASSING}).nox("-s", "unit", "coverage-report")
     assert "test_bad" not in project.read("stage-results/report/summary.md") and project.covered() == {"one"}
+
+
+def test_a_removed_file_outdates_the_other_results(make):
+    project = make({**TESTS, "tests/data.json": "{}"})
+    project.nox("-s", "unit", ok=False)
+    (project.root / "tests/data.json").unlink()
+    project.nox("-s", "unit", "--", "-k", "bad", ok=False)
+    assert marks(project)["test_good"] == ("passed", "reused", "outdated")

@@ -1,5 +1,7 @@
 """What a stage runs, and how it ends."""
 
+import signal
+
 import pytest
 
 from projects import PASSING
@@ -327,3 +329,20 @@ def test_the_projects_own_garbage_is_still_collected(make):
     """
     conftest = "import weakref\nclass Ring: pass\nearly = Ring()\nearly.next, watch = early, weakref.ref(early)"
     make({"tests/test_it.py": tests, "tests/conftest.py": conftest}).nox("-s", "unit")
+
+
+def test_invalid_settings_fail_bare_nox_beside_the_projects_own_unit(make):
+    own = "import nox, nox_stages\n@nox.session(python=False)\ndef unit(session):\n    pass\nnox_stages.register()\n"
+    assert "Did you mean" in make({"noxfile.py": own}, "[tool.nox-stages]\ntest-timout = 3\n").nox(ok=False)
+
+
+def test_exit_statuses_are_seen_though_the_caller_ignores_sigchld(make):
+    project = make(
+        {}, "[tool.nox-stages.stages.unit]\ncommand = ['sh', '-c', 'exit $CODE']\ncoverage = 'off'\ntimeout = 30\n"
+    )
+    project.nox("-s", "unit", "--", "--stage-env", "CODE=0")
+    handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    running = project.start("-s", "unit", "--", "--stage-env", "CODE=3")
+    signal.signal(signal.SIGCHLD, handler)
+    running.finish(ok=False)
+    assert "3" in project.run("unit")["tests"][0]["message"] and [*project.outcomes("unit").values()] == ["failed"]

@@ -162,9 +162,31 @@ def test_keys_work_without_enter_and_the_terminal_is_restored(make):
     ("settings", "args", "ok", "message"),
     [
         ("", ["--", "uint"], False, 'uint is neither a stage nor a test. Did you mean "unit"?'),
+        ("", ["--", "--co"], False, "--co runs no test"),
         ("[tool.nox-stages.stages.watch]\ntests = ['tests']", [], True, "2 passed"),
     ],
-    ids=["a misspelt stage", "a stage of that name"],
+    ids=["a misspelt stage", "an option that only prints", "a stage of that name"],
 )
 def test_it_does_not_start_watching_with(make, settings, args, ok, message):
     assert message in make(TESTS, settings).nox("-s", "watch", *args, ok=ok)
+
+
+def test_a_warm_interpreter_that_dies_leaves_nothing_and_one_that_becomes_measured_is_given_up(fresh):
+    wheel(fresh.root.parent / "wheels", "heavy", "1")
+    tests = """
+        import os, subprocess, time, calc, heavy
+        def test_it():
+            if calc.one() == 2:
+                print(subprocess.Popen(["setsid", "sleep", "600"]).pid, file=open(".nox/child", "w"), flush=True)
+                os.kill(os.getppid(), 9)
+                time.sleep(600)
+    """
+    settings = "[tool.nox-stages]\npreload = ['heavy']\ninstall.find-links = ['../wheels']\n"
+    project = fresh.make({"tests/test_it.py": tests}, settings, ["heavy"])
+    watch = Watch(project)
+    watch.until("1 passed")
+    watch.save({"src/calc/__init__.py": CALC.replace("return 1", "return 2")}, "1 crashed")
+    assert eventually(lambda: int(project.read(".nox/child")) not in project.survivors(), 10)
+    assert "starting cold" not in watch.save({"src/calc/__init__.py": CALC}, "1 passed")
+    watch.save({".coveragerc": "[run]\nsource = calc, heavy\n"}, "heavy is measured")
+    watch.stop()

@@ -1,5 +1,7 @@
 """All that a result depends on, apart from the project's files. After a change to any, every test runs."""
 
+import hmac
+import os
 import re
 from collections.abc import Mapping
 
@@ -11,9 +13,10 @@ from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
 from nox_stages.settings.ci import Ci
-from nox_stages.util import fingerprint
+from nox_stages.util import files, fingerprint
 from nox_stages.util.version import __version__
 from nox_stages_agent import system
+from nox_stages_agent.protocol.identity import file_of
 
 # Of the machine's variables, these change what code does. PATH differs between two terminals, and between CI jobs.
 _OF_THE_MACHINE = "LD_* DYLD_* LANG LANGUAGE LC_* CUDA_* ROCM_* CC CXX FC".split()
@@ -31,17 +34,26 @@ def _arguments(plan: Plan) -> list[str]:
     for arg in args:
         if arg in ("-k", "-m", "--tb", "--maxfail", "--durations"):
             next(args, None)
-        elif not (_HARMLESS_FLAG.fullmatch(arg) or "::" in arg or (not kept and (plan.folder / arg).exists())):
+        elif not (_HARMLESS_FLAG.fullmatch(arg) or (not kept and os.path.exists(plan.folder / file_of(arg)))):
             kept.append(arg)
     return kept
 
 
-def _variables(plan: Plan) -> dict[str, str]:
+def _secret(project: Project, plan: Plan, value: str) -> str:
+    """A digest that tells nothing without this checkout's key. CI has no lasting key, and new tokens for each job."""
+    if plan.request.ci.number is not None:
+        return "set"
+    if not (key := project.work_dir / "secrets.key").is_file():
+        files.write_atomic(key, os.urandom(32))
+    return hmac.digest(key.read_bytes(), os.fsencode(value), "sha256").hex()
+
+
+def _variables(project: Project, plan: Plan) -> dict[str, str]:
     values = variables.values(plan.variables)
     wanted = {*variables.matching(values, _OF_THE_MACHINE), *plan.stage.env}
     ignored = (variables.MACHINE, variables.DEFAULT, variables.RESERVED)
     return {
-        name: "set" if one.secret else plan.redactor().text(one.value)
+        name: _secret(project, plan, one.value) if one.secret else plan.redactor().text(one.value)
         for name, one in plan.variables.items()
         if name in wanted
         or (
@@ -59,7 +71,7 @@ def of_plan(project: Project, plan: Plan) -> dict[str, str]:
         "the system": system.NAME,
         "the stage's settings": [replace(stage, ci=Ci()), project.settings.report.source],
         "the arguments": [*map(plan.redactor().text, _arguments(plan)), plan.request.options.seed],
-        **{f"the variable {name}": value for name, value in _variables(plan).items()},
+        **{f"the variable {name}": value for name, value in _variables(project, plan).items()},
     }
     return {name: fingerprint.of_value(value) for name, value in values.items()}
 

@@ -93,7 +93,9 @@ class Impact:
                 self.function(unit, f"{unit.describe()} changed")
         for unit in edit.added:
             if unit.kind == "body":
-                self._new_body(unit, old_bodies.get(unit.path))
+                self._new_body(unit, old := old_bodies.get(unit.path))
+                if old and old.is_generator != unit.is_generator:  # calling one runs none of its lines
+                    self._definition(unit, edit.old, f"{unit.describe()} changed", is_new=False)
         outside = [unit for unit in (*edit.removed, *edit.added) if unit.kind != "body"]
         for unit in outside:
             self._changed_statement(unit, edit)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from nox_stages.affected import store
+from nox_stages.affected import store, watched
 from nox_stages.affected.store import Dependencies, Everything
 from nox_stages.project.project import Project
 from nox_stages.results import store as runs
@@ -32,7 +32,8 @@ def load(project: Project, stored: list[Run]) -> Callable[[str], dict[int, list[
         found: dict[int, set[str]] = defaultdict(set)
         for record, tests in records:
             file = record.files.get(name)
-            if file and file.fingerprint and file.fingerprint.digest == files.file_digest(project.root / name):
+            state = file and file.fingerprint
+            if file and state and watched.content_digest(state) == files.file_digest(project.root / name):
                 for packed, contexts in file.executed:
                     who = {test for context in contexts for test in tests.get(context, ())}
                     for line in set(store.numbers(packed)) if who else ():

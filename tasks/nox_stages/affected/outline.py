@@ -66,6 +66,15 @@ class Unit:
         return [*parameters, *node.args.defaults, *filter(None, node.args.kw_defaults)]
 
     @property
+    def is_generator(self) -> bool:
+        pending = list(self.parts)
+        for node in pending:
+            if isinstance(node, ast.Yield | ast.YieldFrom):
+                return True
+            pending += () if isinstance(node, Function | ast.Lambda) else ast.iter_child_nodes(node)
+        return False
+
+    @property
     def decorators(self) -> list[ast.expr]:
         return list(getattr(self.node, "decorator_list", ()))
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -10,17 +11,18 @@ import msgspec
 from msgspec.structs import replace
 
 from nox_stages.affected import conditions, store, update, watched
-from nox_stages.affected.choice import Choice, choose
+from nox_stages.affected.choice import Choice, choose, with_failures
 from nox_stages.affected.store import IN_PLACE, SHARED, Dependencies, Everything, Test
 from nox_stages.affected.traces import Traces
 from nox_stages.coverage_data import collect, scope
 from nox_stages.coverage_data.sources import text_digest
 from nox_stages.coverage_data.union import Union
 from nox_stages.environments.context import StageContext
-from nox_stages.project.file_kinds import is_noise
+from nox_stages.project.file_kinds import may_be_read
 from nox_stages.project.project import Project
 from nox_stages.results import store as runs
 from nox_stages.results.record import Run, TestResult
+from nox_stages.results.redaction import redacted_value
 from nox_stages.util import console
 from nox_stages.util.fingerprint import Fingerprint
 from nox_stages.util.text import plural, short_list
@@ -37,9 +39,17 @@ def scan(project: Project, recorded: Dependencies | None) -> tuple[set[str], dic
     return own, watched.fingerprints(project.root, {*own, *ignored, *(recorded.files if recorded else ())}, known)
 
 
+def remember_failures(path: Path, last: Run) -> None:
+    """Call it before a run's record is replaced, perhaps by one that ends before it has tried those tests again."""
+    with suppress(Everything):
+        recorded = store.read(path)
+        if (updated := with_failures(recorded, last)) is not recorded:
+            store.write(path, updated)
+
+
 class Selector:
-    def __init__(self, context: StageContext, last: Run | None) -> None:
-        self._context, self._plan, self._last = context, context.plan, last
+    def __init__(self, context: StageContext) -> None:
+        self._context, self._plan = context, context.plan
         self._project = context.place.project
         self._path = runs.affected_file(self._project, str(context.plan.run_id))
         self._conditions = conditions.of_plan(self._project, self._plan) | conditions.of_context(context)
@@ -56,6 +66,11 @@ class Selector:
     @property
     def cut(self) -> str:
         return self._recorded.cut if self._recorded else ""
+
+    def gaps_of_reused(self) -> tuple[str, ...]:
+        """After any change, a test whose child was not measured runs again, and names that itself."""
+        is_carried = self._choice.needs_no_process or not self._choice.changed
+        return self._recorded.gaps if self._recorded and is_carried else ()
 
     @property
     def _sees_all_python(self) -> bool:
@@ -78,7 +93,7 @@ class Selector:
         if self._recorded:
             root = self._project.root
             self._choice = choose(
-                root, self._recorded, self._now, self._conditions, self._last, sees_all_python=self._sees_all_python
+                root, self._recorded, self._now, self._conditions, sees_all_python=self._sees_all_python
             )
         return replace(self._choice, needs_no_process=self._needs_no_process())
 
@@ -90,18 +105,10 @@ class Selector:
             return False
         if plan.stage.runs_commands and not plan.stage.before:  # there is nothing to collect
             is_new_source = any(name.endswith(".py") and name not in recorded.files for name in choice.changed)
-            return (
-                recorded.is_complete
-                and not choice.due
-                and not (is_new_source and plan.stage.coverage != "off")
-                and not self._last_run_failed()
-            )
+            return recorded.is_complete and not choice.due and not (is_new_source and plan.stage.coverage != "off")
         return choice.needs_no_process and not (
             plan.stage.before and any(name.endswith(".py") for name in choice.changed)
         )
-
-    def _last_run_failed(self) -> bool:
-        return bool(self._last and any(test.outcome in BAD for test in self._last.tests))
 
     def begin(self, *, has_services: bool) -> None:
         """Call it when the tests are about to start."""
@@ -156,7 +163,7 @@ class Selector:
             return None
         root = next((one for one in (project.root, project.root.resolve()) if found.is_relative_to(one)), None)
         name = found.relative_to(root).as_posix() if root else str(found)
-        return None if is_noise(name) and not name.endswith(".log") else name
+        return name if may_be_read(name) else None
 
     def _reuse(self, keys: Collection[str], *, with_shared: bool) -> tuple[Dependencies, tuple[TestResult, ...], Union]:
         """What is kept of the record, the results of the reused tests, and their coverage by the place's paths."""
@@ -174,7 +181,7 @@ class Selector:
                 for packed, _ in file.executed if file.is_measured else ():
                     coverage.add_executed(path, store.unpack(packed, branch=kept.branch), branch=kept.branch)
         results = (
-            TestResult(id=one.id, outcome=one.outcome, duration=one.duration, reused=True)
+            TestResult(id=one.id, outcome=one.outcome, duration=one.duration, properties=one.properties, reused=True)
             for one in kept.tests.values()
         )
         return kept, tuple(results), coverage
@@ -223,13 +230,14 @@ class Selector:
         if self._has_services:
             traces.opaque[SHARED] = "has a `before` command that leaves a process running"
         update.add_traces(record, traces, self._project.root)
-        results, test_id = {test.id: test for test in run.tests}, self._plan.redactor().test_id
+        results, redactor = {test.id: test for test in run.tests}, self._plan.redactor()
         for test in commands or planned.tests:
-            key, result = key_of(test), results.get(test_id(test))
+            key, result = key_of(test), results.get(redactor.test_id(test))
             if result and result.outcome in ("passed", "xpassed") and traces.finished[key] >= max(1, self._plan.ranks):
                 outcome: Literal["passed", "xpassed"] = "passed" if result.outcome == "passed" else "xpassed"
                 parameters, file = (planned.parameters or {}).get(test, ""), traces.test_files.get(key, "")
-                record.tests[key] = Test(result.id, outcome, result.duration, parameters, file, traces.contexts_of(key))
+                contexts, properties = traces.contexts_of(key), redacted_value(result.properties, redactor)
+                record.tests[key] = Test(result.id, outcome, result.duration, parameters, file, contexts, properties)
         record.is_complete, record.cut = len(record.tests) == len(run.tests) + len(reused), planned.cut
         own, ignored = watched.project_files(self._project)
         self._states().apply(record, own | ignored, traces.writers)
@@ -239,7 +247,7 @@ class Selector:
     def save(self, run: Run, folder: Path) -> None:
         """A problem of the stage may have hidden anything, so that run teaches nothing."""
         if self._next and not run.problems:
-            self._next.reported = None
+            self._next.reported, self._next.gaps = None, run.coverage.gaps if run.coverage else ()
             if run.coverage:
                 union = Union()
                 union.add(folder / runs.DATA)

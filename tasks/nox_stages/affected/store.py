@@ -58,6 +58,7 @@ class Test(msgspec.Struct, array_like=True, gc=False):
     parameters: str
     file: str
     contexts: list[int]
+    properties: tuple[tuple[str, str], ...] = ()
 
 
 class Dependencies(msgspec.Struct, kw_only=True):
@@ -71,6 +72,9 @@ class Dependencies(msgspec.Struct, kw_only=True):
     fixtures: list[str] = []  # the names of those that tests share
     reported: dict[str, str] | None = None  # the files in the run's coverage, each with the plugin that traces it
     is_complete: bool = False  # whether `tests` are all that the stage has
+    failed: list[str] = []  # the ids of those among `tests` that have failed since
+    failed_as_a_whole: bool = False  # whether a run has since
+    gaps: tuple[str, ...] = ()  # in the run's coverage
     cut: str = ""  # of a shard
     next_context: int = SHARED + 1
 

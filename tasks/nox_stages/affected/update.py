@@ -53,6 +53,7 @@ def reused_part(
         recorded,
         files={name: reused_file(name, file) for name, file in recorded.files.items()},
         tests=tests,
+        failed=[],
         listings={
             folder: (digest, who) for folder, (digest, contexts) in recorded.listings.items() if (who := kept(contexts))
         },
@@ -104,7 +105,7 @@ class FileStates:
         secrets = (one.encode(errors="surrogateescape") for one in self._redactor.spellings)
         return (
             zlib.compress(text, 1)
-            if files.digest(text) == state.digest and not any(one in text for one in secrets)
+            if files.digest(text) == watched.content_digest(state) and not any(one in text for one in secrets)
             else None
         )
 

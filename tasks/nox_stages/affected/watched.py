@@ -1,25 +1,36 @@
 """The state of the files that tests may depend on."""
 
 import os
+import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from nox_stages.affected.store import IN_PLACE
 from nox_stages.project import tree
-from nox_stages.project.file_kinds import is_noise
+from nox_stages.project.file_kinds import is_noise, may_be_read
 from nox_stages.project.project import Project
 from nox_stages.util import files, fingerprint
 from nox_stages.util.fingerprint import Fingerprint
 
 _MAX_HASHED = 32 * files.MEGABYTE
+_EXECUTABLE = " x"  # ends such a file's digest
 
 
 def _digest(path: Path) -> str:
     status = path.stat()
     if path.is_file():
-        return files.file_digest(path) if status.st_size <= _MAX_HASHED else f"{status.st_size} {status.st_mtime_ns}"
+        digest = files.file_digest(path) if status.st_size <= _MAX_HASHED else f"{status.st_size} {status.st_mtime_ns}"
+        return digest + _EXECUTABLE * bool(status.st_mode & stat.S_IXUSR)
     return "not a file"
+
+
+def content_digest(state: Fingerprint) -> str:
+    return state.digest.removesuffix(_EXECUTABLE)
+
+
+def is_executable(state: Fingerprint) -> bool:
+    return state.digest.endswith(_EXECUTABLE)
 
 
 def fingerprints(root: Path, names: Iterable[str], before: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
@@ -44,7 +55,7 @@ def project_files(project: Project) -> tuple[set[str], set[str]]:
 
 def listing_digest(folder: Path) -> str:
     with suppress(OSError):
-        return fingerprint.of_value(sorted(ascii(name) for name in os.listdir(folder) if not is_noise(name)))
+        return fingerprint.of_value(sorted(ascii(name) for name in os.listdir(folder) if may_be_read(name)))
     return ""
 
 

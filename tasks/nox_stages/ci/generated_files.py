@@ -50,7 +50,12 @@ def without_blanks(table: dict[str, Any]) -> dict[str, Any]:
 
 def as_yaml(data: dict[str, Any]) -> str:
     """The text of a generated YAML file, with its header."""
-    text: str = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    try:
+        text: str = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
+    except yaml.representer.RepresenterError as error:
+        raise StageError(
+            f"YAML has no value such as {error.args[-1]}, in one of your `ci` steps. Put it in quotes."
+        ) from None
     return _HEADER + text
 
 

@@ -11,8 +11,10 @@ import msgspec
 from nox_stages.ci import patterns
 from nox_stages.ci.events import Event
 from nox_stages.ci.pipeline import CiJob
+from nox_stages.plan.install import plan_install
 from nox_stages.project import tree
 from nox_stages.project.project import Project
+from nox_stages.settings.container import Container
 from nox_stages.settings.rules import named_paths
 from nox_stages.util.errors import StageError
 from nox_stages.util.text import short_list
@@ -76,8 +78,14 @@ def matcher(whole_patterns: Iterable[str]) -> re.Pattern[str]:
 def settings_files(project: Project, job: CiJob) -> list[str]:
     """The files that configure a job, from the project's folder."""
     named = [pair for row in job.rows for pair in named_paths(project.settings, row.stage, row.variant.deps)]
-    others = [path for key, path in named if key not in ("tests", "ignore") and not os.path.isabs(path)]
-    return list(dict.fromkeys(["pyproject.toml", project.noxfile.name, *others]))
+    others = [path for key, path in named if key not in ("tests", "ignore")]
+    for row in job.rows:
+        container, conda = row.stage.container, row.stage.install.conda
+        others += [one for one in (isinstance(container, Container) and container.build, conda) if isinstance(one, str)]
+        others += ["pixi.toml", "pixi.lock"] if row.stage.install.pixi else []
+        others += plan_install(project, row.variant, existing=False).tests.requirements
+    found = ["pyproject.toml", project.noxfile.name, "setup.py", "setup.cfg", "uv.lock", *others]
+    return [path for path in dict.fromkeys(found) if not os.path.isabs(path)]
 
 
 def why_untouched(project: Project, job: CiJob, change: Change, pipeline_files: Iterable[str]) -> str | None:

@@ -9,6 +9,7 @@ from nox_stages.ci.gitlab.provider import GitLab
 from nox_stages.ci.provider import Provider, parse_run_number
 from nox_stages.plan.invocation import CiRun
 from nox_stages.util.ci_log import CiLog
+from nox_stages.util.errors import StageError
 
 PROVIDERS: tuple[Provider, ...] = (GitHub(), GitLab())  # the first is the default
 
@@ -17,8 +18,10 @@ _OTHER_RUN_NUMBERS = ("BUILDKITE_BUILD_NUMBER", "BUILD_BUILDID", "BUILD_NUMBER")
 
 
 def named(key: str | None) -> Provider:
-    """The provider for a valid `ci.provider`."""
-    return next(provider for provider in PROVIDERS if key in (None, provider.key))
+    for provider in PROVIDERS:
+        if key in (None, provider.key):
+            return provider
+    raise StageError(f"`ci.provider` must be {' or '.join(one.key for one in PROVIDERS)}, not {key}")
 
 
 def current_run(env: Mapping[str, str]) -> CiRun:

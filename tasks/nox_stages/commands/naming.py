@@ -2,8 +2,10 @@
 
 import ast
 from contextlib import suppress
+from itertools import pairwise
 
 from nox_stages.plan.invocation import Invocation
+from nox_stages.plan.options import PYTEST_OPTIONS_WITH_VALUE
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
 from nox_stages.settings.matrix import Variant, as_text
@@ -39,9 +41,12 @@ def variants_named(settings: Settings, arg: str) -> list[Variant]:
 
 def named_variants(invocation: Invocation) -> tuple[list[Variant], tuple[str, ...]]:
     """The variants that the arguments name, and the other arguments."""
-    named = {arg: variants_named(invocation.project.settings, arg) for arg in invocation.options.args}
-    variants = dict.fromkeys(variant for found in named.values() for variant in found)
-    return list(variants), tuple(arg for arg in invocation.options.args if not named[arg])
+    named = [
+        (arg, [] if previous in PYTEST_OPTIONS_WITH_VALUE else variants_named(invocation.project.settings, arg))
+        for previous, arg in pairwise(("", *invocation.options.args))
+    ]
+    variants = dict.fromkeys(variant for _, found in named for variant in found)
+    return list(variants), tuple(arg for arg, found in named if not found)
 
 
 def all_variants(project: Project) -> list[Variant]:

@@ -31,6 +31,7 @@ _PYTEST_LISTS = {
     "--fixtures-per-test",
     "--setup-plan",
 }
+PRINTING_OPTIONS = _HELP | _PYTEST_INFO | _PYTEST_LISTS
 
 
 def _selected(settings: Settings, name: str, parameters: dict[str, Any]) -> Variant:

@@ -72,7 +72,11 @@ class Refresh:
         if stamp and self._policy.trust and stamp.project_built and stamp.root == str(self._project.root):
             console.detail(f"reusing {name} unchecked")
             return stamp
-        now = self._gather(stamp.packaged, stamp.extensions, stamp.inputs) if stamp else self._gather([], [], None)
+        now = (
+            self._gather(stamp.packaged, stamp.extensions, stamp.inputs, stamp.info)
+            if stamp
+            else self._gather([], [], None, None)
+        )
         why_rebuild = self._rebuild_reason(stamp, now)
         why_update = self._update_reason(stamp, now) if stamp else None
         if stamp and not why_rebuild and not why_update:
@@ -99,8 +103,12 @@ class Refresh:
         files.write_atomic(self._folder / STAMP, msgspec.json.encode(stamp))
         return stamp
 
-    def _gather(self, packaged: list[str], extensions: list[str], before: BuildInputs | None) -> BuildInputs:
+    def _gather(
+        self, packaged: list[str], extensions: list[str], before: BuildInputs | None, info: InterpreterInfo | None
+    ) -> BuildInputs:
         packaged = packaged or self._packaged(None)
+        if info and info.layout and self._install.settings.mode == "wheel":
+            packaged = [*packaged, *map(self._relative, layout.shipped_tooling(self._project, info.layout))]
         return inputs.gather(
             self._installer,
             self._project,
@@ -115,7 +123,10 @@ class Refresh:
         if not self._install.installs_project:
             return []
         paths = layout.in_checkout(self._project, info.layout if info else None, self._place.outside)
-        return [Path(os.path.relpath(path, self._project.root)).as_posix() for path in paths]
+        return list(map(self._relative, paths))
+
+    def _relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._project.root)).as_posix()
 
     def _rebuild_reason(self, stamp: _Stamp | None, now: BuildInputs) -> str | None:
         if stamp is None:
@@ -174,7 +185,7 @@ class Refresh:
         if self._install.installs_project and self._install.settings.mode == "editable":
             compiled = sources.extensions_in(root, packaged)
             extensions = sorted(path for path, written in compiled.items() if written != compiled_before.get(path))
-        after = self._gather(packaged, extensions, now)
+        after = self._gather(packaged, extensions, now, info)
         appeared = (after.sources.keys() - now.sources.keys()) | (after.dependencies.keys() - now.dependencies.keys())
         unstable = set(fingerprint.changed(now.sources, after.sources)) & now.sources.keys() & after.sources.keys()
         generated = appeared.union(last.generated, unstable.intersection(last.unstable)) if last else appeared

@@ -39,11 +39,6 @@ class Grant(Struct, frozen=True):
     def host_variables(self) -> Variables:
         return self.source.host_variables(self.devices)
 
-    @property
-    def container_variables(self) -> Variables:
-        """For a new container that was started with `container_options`."""
-        return self.source.container_variables(self.devices)
-
     def variables_inside(self, run: RunInside, *, only_these: bool) -> Variables:
         """For a container that is up. `only_these` says that it has no GPUs but those of `container_options`."""
         return self.source.variables_inside(self.devices, run, only_these)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from nox_stages.util.arguments import option_values
+
 _PLACING = ("--ntasks-per-node", "--tasks-per-node", "--ntasks-per-socket", "--ntasks-per-gpu", "--ntasks-per-tres")
 
 
@@ -11,14 +13,8 @@ class SrunOptions:
         self._args = args
 
     def value(self, *names: str) -> str | None:
-        """The last value of an option, as in `--name=value`, `--name value`, `-Nvalue` and `-N value`."""
-        found = None
-        for arg, following in zip(self._args, [*self._args[1:], ""], strict=False):
-            for name in names:
-                prefix = f"{name}=" if name.startswith("--") else name
-                if arg == name or arg.startswith(prefix):
-                    found = following if arg == name else arg.removeprefix(prefix)
-        return found
+        """The last one of an option."""
+        return next(reversed(option_values(self._args, *names)), None)
 
     @property
     def nodes(self) -> str | None:

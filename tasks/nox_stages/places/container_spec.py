@@ -1,6 +1,7 @@
 """What the settings of all containers have in common."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from nox_stages.places.spec import PlaceSpec
@@ -33,6 +34,11 @@ class ContainerSpec(PlaceSpec):
     @property
     def options(self) -> Sequence[str]:
         return self.settings.options
+
+
+def default_shared_memory(options: Sequence[str]) -> list[str]:
+    """The option, unless these settle it. The engines' 64 MB kills data loaders, and memory is taken only as used."""
+    return [] if re.search(r"--shm-size|--ipc[= ](host|container:|ns:|none)", " ".join(options)) else ["--shm-size=8g"]
 
 
 def has_option(options: Sequence[str], *names: str) -> bool:

@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from nox_stages.places.spec import PlaceRequest
+from nox_stages.util.arguments import option_values
 
 
 class Mount(NamedTuple):
@@ -73,16 +74,6 @@ def needed(request: PlaceRequest, options: Sequence[str]) -> list[Mount]:
         *(Mount(path, target_of(path)) for path in writable),
         *(Mount(path, target_of(path), is_read_only=True) for path in readable if str(path) not in in_options),
     ]
-
-
-def option_values(options: Sequence[str], *names: str) -> Iterator[str]:
-    """The values in `--name=value`, `--name value`, `-nvalue` and `-n value`."""
-    for option, following in zip(options, [*options[1:], ""], strict=False):
-        for name in names:
-            if option == name:
-                yield following
-            elif option.startswith(f"{name}=" if name.startswith("--") else name):
-                yield option.removeprefix(name).removeprefix("=")
 
 
 def in_options(root: Path, volumes: Iterable[str], options: Sequence[str]) -> list[Mount]:

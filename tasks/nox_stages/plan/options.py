@@ -97,7 +97,7 @@ _TAKEN_BY = {
     "json": ("explain", "ci-jobs"),
     "repeat": ("flaky",),
     "below": ("flaky",),
-    "diff": ("coverage-report", "ci-gate", "ci-jobs"),
+    "diff": ("coverage-report", "ci-gate"),
     "save-durations": ("coverage-report",),
 }
 

@@ -45,8 +45,9 @@ def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
         tests = own_tests(project, other)
         if tests is None or other.stage.source:
             continue
-        if not tests.paths:
-            claimed.append(tests)
+        if not tests.paths:  # it collects only `testpaths`, and this stage may name more
+            where = _testpaths(project, other) if own.paths else ["."]
+            claimed += [tests] if "." in where else [StageTests([path], tests.marker) for path in where]
         for path in tests.paths:
             named_by_both = "::" not in path and any(_contains(path, ours) for ours in own.paths)
             # The default folder is excluded whole: merely importing a rank's test can wait for its peers.
@@ -91,7 +92,7 @@ def _may_contain_tests(path: Path, config: PytestConfig, args: Sequence[str]) ->
     if path.name == "conftest.py" and path.is_file():
         collects = "def pytest_collect_file" in files.read_text(path, errors="replace")
         return collects and any(one.is_file() and one.suffix not in (".py", ".pyc") for one in path.parent.rglob("*"))
-    if patterns := list(filter(path.match, config.python_files)):
+    if patterns := list(filter(path.match, (one for one in config.python_files if Path(one).parts))):
         # A name such as `test_*.py` is meant for tests, even while the file is empty. `*_test.py` may be a helper's.
         if not all(pattern.startswith("*") for pattern in patterns):
             return True
@@ -116,7 +117,7 @@ def _has_tests(project: Project, row: Row) -> bool:
     tests = own_tests(project, row)
     if tests is None:
         return False
-    if name != "unit" and not tests.paths:
+    if stage.default or (name != "unit" and not tests.paths):
         return True
     config = pytest_settings(project, row)
     args = (*config.addopts, *stage.pytest_args)
@@ -128,7 +129,9 @@ def _has_tests(project: Project, row: Row) -> bool:
     ]
     skipped = frozenset(Path(path).as_posix() for path in claimed)
     found = (path for root in roots for path in tree.walk(project.root, root, skipped, through_links=True))
-    is_named = any((project.root / root).is_file() for root in roots)
+    is_named = any(
+        (project.root / root).is_file() or not _contains(str(project.root), str(project.root / root)) for root in roots
+    )
     return is_named or any(_may_contain_tests(project.root / path, config, args) for path in found)
 
 

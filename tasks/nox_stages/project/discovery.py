@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 from packaging.utils import canonicalize_name
 
-from nox_stages.project import declared
+from nox_stages.project import declared, syntax
 from nox_stages.project.dependencies import TestDependencies
 from nox_stages.project.interpreter import Interpreter
 from nox_stages.project.project import Project
@@ -119,12 +119,9 @@ def _extras(project: Project) -> dict[str, str]:
 
 def _extras_of_setup_py(text: str) -> dict[str, str]:
     """The extras in setup.py, with their text. Where it computes them, every key that it uses counts as one."""
-    if "extras_require" not in text:
+    if "extras_require" not in text or not (module := syntax.parse(text)):
         return {}
-    try:
-        nodes = list(ast.walk(ast.parse(text)))
-    except (SyntaxError, RecursionError):
-        return {}
+    nodes = list(ast.walk(module))
     keywords = [node for node in nodes if isinstance(node, ast.keyword)]
     values = [node.value for node in keywords if node.arg == "extras_require"]
     if values and isinstance(values[0], ast.Dict) and all(isinstance(key, ast.Constant) for key in values[0].keys):

@@ -20,3 +20,8 @@ def is_document(name: str) -> bool:
 def is_noise(name: str) -> bool:
     """Caches, logs and editors' files."""
     return bool(_NOISE.search(name))
+
+
+def may_be_read(name: str) -> bool:
+    """Whether it counts once a test has opened it, or listed its folder. A log may be a test's data."""
+    return name.endswith(".log") or not is_noise(name)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from nox_stages.project import syntax
 from nox_stages.project.pytest_config import PytestConfig
 from nox_stages.util import files
 
@@ -62,6 +63,7 @@ def is_helper(path: Path, config: PytestConfig) -> bool:
         return False
     try:
         source = path.read_bytes()
-        return b"def test" not in source and not any(_signs_of_tests(ast.parse(source), config))
-    except (OSError, SyntaxError, ValueError, RecursionError):  # pytest will report it
+        module = None if b"def test" in source else syntax.parse(source)
+        return module is not None and not any(_signs_of_tests(module, config))
+    except (OSError, RecursionError):  # pytest will report it
         return False

@@ -145,6 +145,13 @@ def in_checkout(
     return []
 
 
+def shipped_tooling(project: Project, installed: InstalledProject) -> list[Path]:
+    """What a wheel has, and `in_checkout` may leave out for its name. pytest takes tests from the checkout."""
+    names = installed.names().intersection(_TOOLING) - {"test", "tests"}
+    found = (root / one for root in _package_roots(project) for name in sorted(names) for one in (name, f"{name}.py"))
+    return list(filter(Path.exists, found))
+
+
 def _in_flat_layout(root: Path, name: str) -> list[Path]:
     """In a flat layout, the package named after the project; failing that, all that are not tooling."""
     paths = [path for path in sorted(root.iterdir()) if path.stem.isidentifier() and path.stem not in _TOOLING]

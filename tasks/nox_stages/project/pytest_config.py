@@ -3,13 +3,13 @@
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from nox_stages.util import files
+from nox_stages.util.arguments import option_values
 
 _FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 
@@ -51,16 +51,9 @@ def split(value: object) -> list[str]:
         return []
 
 
-def _values(args: Sequence[str], short: str, long: str) -> list[str]:
-    """The values of an option, however it is written."""
-    found = [following for arg, following in pairwise(args) if arg in (short, long)]
-    found += [arg.removeprefix(f"{long}=") for arg in args if arg.startswith(f"{long}=")]
-    return found + [arg.removeprefix(short) for arg in args if arg.startswith(short) and arg != short]
-
-
 def _candidates(root: Path, paths: Sequence[str], args: Sequence[str], cwd: str) -> list[Path]:
     """The files that pytest would try, upwards from the common ancestor of its paths."""
-    if named := _values(args, "-c", "--config-file"):
+    if named := option_values(args, "-c", "--config-file"):
         return [root / cwd / named[-1]]
     inner = [Path(os.path.normpath(root / path.partition("::")[0])) for path in paths or [cwd]]
     start = Path(os.path.commonpath(inner)) if inner and all(path.is_relative_to(root) for path in inner) else root
@@ -71,7 +64,7 @@ def read(root: Path, paths: Sequence[str], args: Sequence[str], cwd: str = ".") 
     """The settings of a pytest that is started in `cwd`, on `paths`, and with further `args`. Both are from `root`."""
     sections = map(_section, _candidates(root, paths, args, cwd))
     found = next((section for section in sections if section is not None), {})
-    overrides = _values([*split(found.get("addopts")), *args], "-o", "--override-ini")
+    overrides = option_values([*split(found.get("addopts")), *args], "-o", "--override-ini")
     found = found | dict(override.partition("=")[::2] for override in overrides)
     return PytestConfig(
         split(found.get("addopts")),

@@ -11,7 +11,8 @@ from nox_stages.report import combine, packages, rendering
 from nox_stages.report.inspection import StoredRun
 from nox_stages.report.packages import FileReport, JsonReport, LineCounts
 from nox_stages.results import store
-from nox_stages.util import files
+from nox_stages.util import files, fingerprint
+from nox_stages.util.errors import StageError
 from nox_stages_agent.tools.render import RenderRequest, ReportSpec
 
 
@@ -34,6 +35,7 @@ def write_reports(invocation: Invocation, measured: list[StoredRun], folder: Pat
     stage_reports = {name: folder / "stages" / f"{name}.json" for name in stages}
     project, runs = invocation.project, [stored.run for stored in measured]
     masked = combine.masked_sources(project, measured)
+    before = _versions(project.root, union)
     texts = {name: _text_digest(project.root / name, masked) for name in union.files}
 
     def spec(own: Union, data: Path, wanted: dict[str, Path], *, optional: bool) -> ReportSpec:
@@ -57,7 +59,12 @@ def write_reports(invocation: Invocation, measured: list[StoredRun], folder: Pat
         masked=masked,
         pieces=str(project.work_dir / "coverage-pieces.db"),
     )
-    rendered = rendering.render(invocation, runs, request, len(union.files))
+    try:
+        rendered = rendering.render(invocation, runs, request, len(union.files))
+    finally:
+        if saved := [name for name, _ in _versions(project.root, union).items() ^ before.items()]:
+            files.remove(Path(request["pieces"]))  # it may have parts of one text under the digest of another
+            raise StageError(f"{min(saved)} changed while the report was being written. Run the stages again.")
     for leftover in (*folder.glob("stages/*.db"), folder / "html/.gitignore"):
         files.remove(leftover)
 
@@ -73,6 +80,10 @@ def write_reports(invocation: Invocation, measured: list[StoredRun], folder: Pat
         fail_under=next((value for value in thresholds if value is not None), rendered["fail_under"]),
         precision=rendered["precision"],
     )
+
+
+def _versions(root: Path, union: Union) -> dict[str, fingerprint.Fingerprint]:
+    return fingerprint.of_files(root, union.files, digest=lambda _: "")
 
 
 def _text_digest(path: Path, masked: dict[str, str]) -> str | None:

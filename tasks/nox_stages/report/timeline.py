@@ -14,7 +14,6 @@ from nox_stages.util import files
 _MAX_RUNS = 20
 _MAX_PHASES = 200
 _MAX_SLOWER = 10
-_LONG_RUN = 10  # seconds; the summary leaves out shorter ones
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -58,7 +57,7 @@ def _peak_memory(run: Run) -> str:
 
 def sections(runs: list[Run]) -> list[Section]:
     found = []
-    totals = [(run, timing.by_phase(run)) for run in _longest(runs) if run.duration >= _LONG_RUN]
+    totals = [(run, timing.by_phase(run)) for run in _longest(runs) if run.duration >= timing.LONG_RUN]
     if totals:
         names = [
             name for name in (*get_args(PhaseName), "relaunch") if any(own.get(name, 0) >= 0.5 for _, own in totals)

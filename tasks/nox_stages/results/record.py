@@ -188,6 +188,7 @@ class Run(_Value, frozen=True, kw_only=True):
     selected: bool = False  # `--stage-affected` chose its tests
     unmeasured: bool = False  # `--stage-no-coverage`
     span: tuple[float, float] | None = None  # when its tests began and ended, in Unix time
+    file_names: str = ""  # a digest of those that the project had afterwards
     timeline: tuple[Phase, ...] = ()  # each begins where the last ended
     processes: tuple[ProcessTime, ...] = ()
     overridden: bool = False

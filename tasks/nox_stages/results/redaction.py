@@ -10,7 +10,7 @@ from nox_stages_agent.redact import Redactor
 
 # Names and digests that later calls look things up by. They come from the project, and never from a test's output.
 _VERBATIM: dict[type[Struct], str] = {
-    Run: "id id_parts version stage session started cut timeline processes",
+    Run: "id id_parts version stage session started cut file_names timeline processes",
     Attempt: "file",
     Listed: "where until",
     Measured: "digest sources carried masks scope config_file config_folder",
@@ -32,24 +32,24 @@ def _fields(kind: type[Struct]) -> list[tuple[str, bool]]:
     ]
 
 
-def _redacted(value: Any, redactor: Redactor) -> Any:
+def redacted_value(value: Any, redactor: Redactor) -> Any:
     if isinstance(value, str):
         return redactor.text(value)
     if isinstance(value, Struct):
         changes = {}
         for name, is_test_id in _fields(type(value)):
             if old := getattr(value, name):
-                new = redactor.test_id(old) if is_test_id else _redacted(old, redactor)
+                new = redactor.test_id(old) if is_test_id else redacted_value(old, redactor)
                 if new != old:
                     changes[name] = new
         return structs.replace(value, **changes) if changes else value
     if isinstance(value, dict):
-        return {_redacted(key, redactor): _redacted(item, redactor) for key, item in value.items()}
+        return {redacted_value(key, redactor): redacted_value(item, redactor) for key, item in value.items()}
     if isinstance(value, (tuple, list, set, frozenset)):
-        return type(value)(_redacted(item, redactor) for item in value)
+        return type(value)(redacted_value(item, redactor) for item in value)
     return value
 
 
 def redacted(run: Run, redactor: Redactor) -> Run:
-    result: Run = _redacted(run, redactor)
+    result: Run = redacted_value(run, redactor)
     return result

@@ -75,14 +75,18 @@ def _lock_file(project: Project, folder: Path) -> Path:
 
 
 @contextmanager
-def claim(project: Project, folder: Path, unfinished: Run, patience: float) -> Iterator[None]:
-    """Replace a run folder. From the first moment, nothing in it can pass for this run's result."""
+def claim(project: Project, folder: Path, patience: float) -> Iterator[None]:
+    """Keep other runs out of a run folder."""
     files.make_ignored_folder(project.results)
     with locks.exclusive(_lock_file(project, folder), f"another Nox that is running {folder.name}", patience):
-        (folder / RECORD).unlink(missing_ok=True)
-        files.remove(folder)
-        write(folder, unfinished)
         yield
+
+
+def begin(folder: Path, unfinished: Run) -> None:
+    """Replace a run folder. From the first moment, nothing in it can pass for this run's result."""
+    (folder / RECORD).unlink(missing_ok=True)
+    files.remove(folder)
+    write(folder, unfinished)
 
 
 def variant_of(run: Run) -> Variant:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nox_stages.results.record import Phase, PhaseName, Run, TestResult
 
+LONG_RUN = 10  # seconds; only the page tells where a shorter one's time went
 _SLOWER_FACTOR, _SLOWER_SECONDS = 1.5, 0.25  # less is noise
 
 

@@ -15,7 +15,7 @@ from nox_stages.project.file_kinds import is_document, is_noise
 from nox_stages.project.project import Project
 from nox_stages.results import record, store, verdict
 from nox_stages.results.record import Inputs, Run, TestResult
-from nox_stages.util import files
+from nox_stages.util import files, fingerprint
 from nox_stages.util.errors import StageError
 from nox_stages_agent.protocol.identity import file_of
 
@@ -48,6 +48,18 @@ def last_record(folder: Path) -> Run | None:
     return None
 
 
+def _inputs_of_tests(project: Project) -> list[str]:
+    return [name for name in tree.listing(project) if not (is_document(name) or is_noise(name))]
+
+
+def digest_of_names(project: Project) -> str:
+    """It tells that a file has been removed, which no file's time does."""
+    root = str(project.root)
+    return fingerprint.of_value(
+        sorted(ascii(name) for name in _inputs_of_tests(project) if os.path.lexists(f"{root}/{name}"))
+    )
+
+
 class Earlier:
     """Make it before the run folder is replaced, and before the run can write any file."""
 
@@ -64,21 +76,20 @@ class Earlier:
 
     def _compare_files(self) -> bool:
         """By their times, so that a whole run need not take digests. Tests may write files, but not source."""
-        if self.run.span is None:
+        if self.run.span is None or self.run.file_names not in ("", digest_of_names(self._project)):
             return False
         began, ended = self.run.span
         measured = self.run.coverage
         sources = set(measured.sources) - set(measured.carried) if measured else set()
-        for name in {*tree.listing(self._project), *sources}:
-            if not (is_document(name) or is_noise(name)):
-                try:
-                    status = os.stat(self._project.root / name)
-                except OSError:
-                    if name in sources:
-                        return False
-                    continue
-                if max(status.st_mtime, status.st_ctime) > (began if name.endswith(".py") else ended):
+        for name in {*_inputs_of_tests(self._project), *sources}:
+            try:
+                status = os.stat(self._project.root / name)
+            except OSError:
+                if name in sources:
                     return False
+                continue
+            if max(status.st_mtime, status.st_ctime) > (began if name.endswith(".py") else ended):
+                return False
         return True
 
     def _is_current(self, run: Run) -> bool:

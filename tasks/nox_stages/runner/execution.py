@@ -125,9 +125,10 @@ class StageExecution:
             finished=True,
             selected=True,
             cut=selector.cut,
-            coverage=measured,
+            coverage=measured and replace(measured, gaps=selector.gaps_of_reused()),
             span=(began, time.time()),
         )
+        self._keep_artifacts(began)
 
     def _keep_artifacts(self, began: float) -> None:
         if self._plan.stage.artifacts:
@@ -210,6 +211,10 @@ class StageExecution:
             measured = collect.collect(
                 self._context, self._work, self._folder, snapshot, recorder.test_processes, ids, carried
             )
+            if self._selector and run.selected:
+                measured = replace(
+                    measured, gaps=tuple(dict.fromkeys([*measured.gaps, *self._selector.gaps_of_reused()]))
+                )
             if measured.lost:
                 lost = short_list(measured.lost)
                 problems.append(Problem(f"coverage is missing from {lost}, with no crash or timeout to explain it"))

@@ -85,7 +85,7 @@ def build(
         queued=launcher.queued,
         check_mpi=launcher.uses_mpi or plan.backend == "mpi",
         test_timeout=stage.test_timeout,
-        collect_timeout=stage.collect_timeout or max(60.0, stage.test_timeout),
+        collect_timeout=stage.collect_limit,
         timeout=stage.timeout,
         spent=stage.timeout - seconds_left,
         retries=stage.retries,

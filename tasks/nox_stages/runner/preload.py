@@ -47,4 +47,5 @@ def open_pool(context: StageContext, *, quick_exit: bool) -> Iterator[Pool]:
             if isinstance(answer, events.StageProblem):
                 raise StageError(f"{answer.message}. Remove `preload`, or pass --stage-no-preload.")
             own = sorted(layout.names()) if layout else []
-            yield Pool(Preload(address, list(stage.preload), place.inside(place.project.root), own, quick_exit))
+            root, limit = place.inside(place.project.root), max(1, int(0.8 * stage.collect_limit))
+            yield Pool(Preload(address, list(stage.preload), root, own, quick_exit, limit))

@@ -15,7 +15,7 @@ from nox_stages.results import junit, store, timing
 from nox_stages.results.record import Run
 from nox_stages.results.redaction import redacted
 from nox_stages.runner import unpassed
-from nox_stages.runner.earlier import Earlier, last_record, may_be_narrowed
+from nox_stages.runner.earlier import Earlier, digest_of_names, last_record, may_be_narrowed
 from nox_stages.runner.execution import INTERRUPTED
 from nox_stages.runner.runner import Runner
 from nox_stages.runner.standby import Standby
@@ -23,6 +23,7 @@ from nox_stages.terminal import announce
 from nox_stages.util import console, files
 from nox_stages.util.errors import Skipped, StageError, describe_os_error
 from nox_stages.util.progress import show_progress
+from nox_stages_agent.protocol.outcomes import BAD
 
 if TYPE_CHECKING:
     from nox_stages.affected.selector import Selector
@@ -50,8 +51,6 @@ def run_stage(
     runner, search = Runner(project, plan, policy, watch), None
     is_separate, folder = folder is not None, folder or store.runs_folder(project) / str(plan.run_id)
     adds_up, selects = may_be_narrowed(plan) and not is_separate, plan.request.options.affected and not is_separate
-    last = None if is_separate else last_record(folder)
-    earlier = Earlier(project, plan, folder, last) if last and adds_up else None
 
     def to_store(run: Run) -> Run:
         """A run that has not finished may have been a narrowed one."""
@@ -64,12 +63,17 @@ def run_stage(
         return run
 
     timeout = plan.stage.timeout + plan.stage.install.timeout
-    with store.claim(project, folder, redacted(to_store(runner.record), plan.redactor()), timeout):
+    with store.claim(project, folder, timeout):
+        last = None if is_separate else last_record(folder)
+        earlier = Earlier(project, plan, folder, last) if last and adds_up else None
+        if last:
+            _remember_failures(project, last)
+        store.begin(folder, redacted(to_store(runner.record), plan.redactor()))
         try:
             with runner.prepare() as context:
                 search = unpassed.Search(project, context.plan)
                 announce.start(context.plan)
-                selector = _selector(context, last) if selects else None
+                selector = _selector(context) if selects else None
                 with (
                     console.group(f"output of {plan.run_id}"),
                     show_progress(f"running {plan.name}") if watch else nullcontext() as progress,
@@ -90,7 +94,7 @@ def run_stage(
                 _store(folder, to_store(_timed(run, runner)), plan)
             raise
         run = replace(timing.marking_slower(run, last), unpassed=search.result() if search else ())
-        run = _timed(run, runner)
+        run = _timed(replace(run, file_names=digest_of_names(project)), runner)
         whole = to_store(run)
         stored = _store(folder, whole, plan)
         run = stored if whole is run else redacted(run, plan.redactor())
@@ -106,15 +110,23 @@ def run_stage(
     return run
 
 
-def _selector(context: StageContext, last: Run | None) -> "Selector":
+def _remember_failures(project: Project, last: Run) -> None:
+    has_failed = last.problems or any(test.outcome in (*BAD, "flaky") for test in last.tests)
+    if has_failed and (path := store.affected_file(project, last.id)).exists():
+        from nox_stages.affected.selector import remember_failures
+
+        remember_failures(path, last)
+
+
+def _selector(context: StageContext) -> "Selector":
     from nox_stages.affected.selector import Selector
 
-    return Selector(context, last)
+    return Selector(context)
 
 
 def _name_misses(context: StageContext, run: Run) -> None:
     if store.affected_file(context.place.project, run.id).exists():
-        selector = _selector(context, None)
+        selector = _selector(context)
         selector.choose()
         selector.warn_of_misses(run)
 

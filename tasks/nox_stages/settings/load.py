@@ -240,6 +240,8 @@ def load(tools: dict[str, Any]) -> Settings:
     dep_sets = _merged(_DEP_SETS, data.get("dep-sets", {}))
     for name in dep_sets:
         _check_name(name, f"{TABLE}.dep-sets")
+        if "{matrix." in repr(dep_sets[name]):
+            raise StageError(f"{TABLE}.dep-sets.{name} cannot use a matrix's values. Move that to a stage's `install`.")
     rows = _all_rows(defaults, written)
     return Settings(
         rows=rows,

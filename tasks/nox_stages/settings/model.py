@@ -115,6 +115,10 @@ class Stage(Table, frozen=True, kw_only=True):
     ci: Ci = Ci()
 
     @property
+    def collect_limit(self) -> float:
+        return self.collect_timeout or max(60.0, self.test_timeout)
+
+    @property
     def runs_commands(self) -> bool:
         """As opposed to pytest."""
         return bool(self.command or self.commands)

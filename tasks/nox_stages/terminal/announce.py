@@ -17,7 +17,6 @@ from nox_stages_agent.protocol.outcomes import BAD
 _MAX_TESTS_LISTED = 30
 _MAX_GAPS_LISTED = 10
 _MAX_FAILURES_SHOWN = 3
-_LONG_RUN = 10  # seconds
 
 
 def start(plan: Plan) -> None:
@@ -76,7 +75,7 @@ def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str]
         console.say(f"kept {plural(len(run.artifacts), 'file')} in {files.display_path(folder / store.ARTIFACTS)}")
     for message in advice:
         console.warn(message)
-    if run.duration >= _LONG_RUN:
+    if run.duration >= timing.LONG_RUN:
         console.detail(f"took {timing.duration(run.duration)}: {timing.describe(run)}")
     if run.status != "skipped":
         console.say(

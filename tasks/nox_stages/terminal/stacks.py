@@ -43,7 +43,8 @@ def _thread(dump: str, locate: Locate) -> str:
     lines = []
     for path, line, function in reversed(theirs or frames[:8]):
         lines.append(f'  File "{path}", line {line}, in {function}')
-        if source := linecache.getline(str(locate(path) or ""), line).strip():
+        linecache.checkcache(found := str(locate(path) or ""))  # `watch` outlives edits
+        if source := linecache.getline(found, line).strip():
             lines.append(f"    {source}")
     return "\n".join(lines)
 

@@ -98,6 +98,7 @@ class Preload(NamedTuple):
     root: str
     project: list[str]  # the project's own top-level modules, which must not be among those that get loaded
     quick_exit: bool  # a fork does not tear the preloaded modules down
+    import_seconds: int
 
 
 class Job(NamedTuple):

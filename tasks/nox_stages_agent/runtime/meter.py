@@ -284,6 +284,12 @@ class Meter:
         if monitoring_fits and not needs_tracing and not self._get("core"):
             self._set(core="sysmon")
 
+    def scope(self) -> str:
+        """The settings on which `measures` depends."""
+        return repr(
+            [self._get(name) for name in ("source", "source_pkgs", "source_dirs", "include", "omit", "plugins")]
+        )
+
     def measures(self, filename: str) -> bool:
         return bool(self._coverage._inorout.should_trace(filename).trace)
 

@@ -6,24 +6,26 @@ still hold, and its effects on variables and warnings are repeated.
 
 import copy
 import os
+import re
 import sys
-import warnings
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any, NoReturn
 
 from nox_stages_agent.protocol import forks
 from nox_stages_agent.protocol.job import PLUGIN, Preload
-from nox_stages_agent.runtime import events, fork_safety, imports, meter
+from nox_stages_agent.runtime import fork_safety, imports, meter
+from nox_stages_agent.runtime.import_effects import ImportEffects
 from nox_stages_agent.runtime.startup import could_be_measured
 
 assert sys.platform == "linux"
 
 _NOT_FOR_LIBRARIES = (*forks.PER_LAUNCH, "PYTEST_", "NOX_STAGES_")  # prefixes
+_INSTALLED = re.compile(r"^\.nox/|-packages/|\.egg-info/")
 
 
 def _top(name: str) -> str:
@@ -47,26 +49,10 @@ def _version(path: str) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-@contextmanager
-def _noting_reads(names: set[str]) -> Iterator[None]:
-    kind: Any = type(os.environ)
-    original = kind.__getitem__
-
-    def read(environ: object, name: Any) -> Any:
-        names.add(os.fsdecode(name))
-        return original(environ, name)
-
-    kind.__getitem__ = read
-    try:
-        yield
-    finally:
-        kind.__getitem__ = original
-
-
 class _Loader:
     """Passes for a module's own."""
 
-    def __init__(self, own: object, reveal: Callable[[str], None]) -> None:
+    def __init__(self, own: object, reveal: Callable[[ModuleType], None]) -> None:
         self._own, self._reveal = own, reveal
 
     def __getattr__(self, name: str) -> Any:
@@ -77,15 +63,14 @@ class _Loader:
 
     def exec_module(self, placeholder: ModuleType) -> None:
         """`import` returns whatever `sys.modules` holds afterwards."""
-        self._reveal(placeholder.__name__)
+        self._reveal(placeholder)
 
 
 class Preloaded:
     def __init__(self, settings: Preload, folder: str) -> None:
         self._named = {_top(name) for name in settings.modules}
-        self._read: set[str] = set()
         self._hidden: dict[str, dict[str, ModuleType]] = {}  # by top-level name
-        self._variables = dict(os.environ)
+        self._variables, self._cwd = dict(os.environ), os.stat(".")
         self._give_up: Callable[[str], NoReturn] | None = None
         self._process = fork_safety.Snapshot(folder)
         at_start = set(sys.modules)
@@ -93,25 +78,22 @@ class Preloaded:
             import_module(name)
         imports.ahead(meter.import_coverage)
         visible = set(sys.modules)
-        made: list[str] = []
-        with warnings.catch_warnings(record=True) as self._warnings, _noting_reads(self._read):
-            warnings.simplefilter("always")
-            events.handlers["tempfile.mkdtemp"] = made.append
+        self._effects = effects = ImportEffects()
+        with effects.noting():
             failure = _import_all(settings.modules)
-            events.handlers.clear()
-        self._folders = list(filter(os.path.isdir, made))  # a fork's exit handlers may remove them
-        self._written = {name: value for name, value in os.environ.items() if self._variables.get(name) != value}
-        os.environ.clear()
-        os.environ.update(self._variables)
         loaded = {name: _file_of(sys.modules[name]) for name in list(sys.modules) if name not in at_start}
         self._files = {name: file for name, file in loaded.items() if file and _top(name) != _top(PLUGIN)}
-        self._watched = [*self._files.values(), *(folder for folder in sys.path if "-packages" in folder)]
+        self._data = {path: _version(path) for path in effects.files}
+        self._watched = [*self._files.values(), *self._data, *(folder for folder in sys.path if "-packages" in folder)]
         self._versions = list(map(_version, self._watched))
-        self.why_unsafe = failure or self._not_third_party(settings) or self._process.why_unsafe()
+        self.why_unsafe = (
+            failure or self._not_third_party(settings) or self._reads_project(settings) or self._process.why_unsafe()
+        )
         third_party = (set(map(_top, self._files)) & loaded.keys()) - visible - sys.stdlib_module_names
         for name in loaded:
             if _top(name) in third_party:
                 self._hidden.setdefault(_top(name), {})[name] = sys.modules.pop(name)
+        self.why_unsafe = self.why_unsafe or _has_pytest_plugin(third_party)
 
     def _not_third_party(self, settings: Preload) -> str | None:
         """Such code can be edited, and has coverage."""
@@ -124,12 +106,21 @@ class Preloaded:
         found = next((name for name in self._files if name in settings.project), None) or self.first_where(is_editable)
         return found and f"{found} would be preloaded, and is not an installed third-party module"
 
+    def _reads_project(self, settings: Preload) -> str | None:
+        """`--stage-affected` would not see that every test depends on the file."""
+        root = os.path.join(os.path.realpath(settings.root), "")
+        names = (real.removeprefix(root) for real in map(os.path.realpath, self._data) if real.startswith(root))
+        found = next((name for name in names if not _INSTALLED.search(name) and os.path.isfile(root + name)), None)
+        return found and f"the imports read {found}, a file of the project's"
+
     def first_where(self, condition: Callable[[str], bool]) -> str | None:
         """The first package with a file that meets the condition."""
         return next((_top(name) for name, file in self._files.items() if condition(file)), None)
 
     def is_outdated(self) -> bool:
-        return list(map(_version, self._watched)) != self._versions or not all(map(os.path.isdir, self._folders))
+        return list(map(_version, self._watched)) != self._versions or not all(
+            map(os.path.isdir, self._effects.folders)
+        )
 
     def enter_fork(self, give_up: Callable[[str], NoReturn]) -> None:
         self._give_up = give_up
@@ -146,9 +137,12 @@ class Preloaded:
         spec.loader = _Loader(spec.loader, self._reveal)
         return spec
 
-    def _reveal(self, name: str) -> None:
+    def _reveal(self, placeholder: ModuleType) -> None:
         """A named module comes with all that it has imported."""
         assert self._give_up
+        name = placeholder.__name__
+        if not getattr(placeholder.__spec__, "_initializing", False):  # the caller would keep the empty placeholder
+            self._give_up(f"{name} is loaded lazily, or by hand")
         del sys.modules[name]
         is_named = name in self._named
         names = [name, *(self._hidden.keys() - self._named if is_named else ())]
@@ -156,28 +150,36 @@ class Preloaded:
             self._give_up(reason)
         for top in names:
             sys.modules.update(self._hidden.pop(top))
-        if is_named:
-            written, self._written, emitted, self._warnings = self._written, {}, self._warnings, []
-            os.environ.update(written)
-            self._variables |= written
-            try:
-                for one in emitted:
-                    module = next((own for own, file in self._files.items() if file == one.filename), None)
-                    warnings.warn_explicit(one.message, one.category, one.filename, one.lineno, module)
-            except Warning as error:  # the real import might have failed, or caught it
-                self._give_up(f"importing {name} warns, and warnings are errors here: {error}")
+        self._variables |= self._effects.repeat_variables(None if is_named else name)
+        try:
+            self._effects.repeat_warnings(self._files, only_errors=not is_named)
+        except Warning as error:  # the real import might have failed, or caught it
+            self._give_up(f"importing {name} warns, and warnings are errors here: {error}")
 
     def _what_differs(self, names: list[str]) -> str | None:
         for name in names:
             found = PathFinder.find_spec(name)
             if name in sys.modules or (found and found.origin not in (None, self._files.get(name))):
                 return f"the tests have another {name} than the preloaded one"
+        if not os.path.samestat(self._cwd, os.stat(".")):
+            return f"{names[0]} is imported from another current folder, where it may find other settings"
+        if changed := next((path for path, version in self._data.items() if _version(path) != version), None):
+            return f"{changed} has changed since the imports read it"
         before, now = self._variables, dict(os.environ)
         for variable in sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name)):
-            is_read = variable in self._read
-            if is_read or (not variable.startswith(_NOT_FOR_LIBRARIES) and self._process.libraries_name(variable)):
+            is_ours = variable.startswith(_NOT_FOR_LIBRARIES)
+            is_read = variable in self._effects.read or (self._effects.lists_variables and not is_ours)
+            if is_read or (not is_ours and self._process.libraries_name(variable)):
                 return f"{variable} is set before {names[0]} is imported, which may read it. Set it in `env` instead"
         return None
+
+
+def _has_pytest_plugin(names: set[str]) -> str | None:
+    """pytest imports such a distribution's modules itself, to rewrite their assertions."""
+    plugins = (point.dist for point in entry_points(group="pytest11"))
+    rewritten = {_top(path.parts[0]) for one in plugins if one for path in one.files or () if path.suffix == ".py"}
+    found = min(names & rewritten, default=None)
+    return found and f"{found} would be preloaded, and has a pytest plugin"
 
 
 def _import_all(names: list[str]) -> str | None:

@@ -211,6 +211,9 @@ class Process:
                 if self._meter.restore_earlier_tracer():
                     self.note_gap("was not measured: it has a trace function of its own")
 
+    def scope(self) -> str:
+        return self._meter.scope() if self._meter else ""
+
     def measures(self, filename: str) -> bool:
         return bool(self._meter and could_be_measured(filename) and self._meter.measures(filename))
 
@@ -360,7 +363,7 @@ def join(launch: str, modules: set[str]) -> None:
     global current  # noqa: PLW0603
     scan: Any = _json.make_scanner
     try:
-        with open(os.path.join(launch, "measure.json"), encoding="utf-8") as file:
+        with open(os.path.join(launch, "measure.json"), encoding="utf-8") as file:  # `launch_files.MEASURE_FILE`
             settings = scan(_JsonOptions)(file.read(), 0)[0]
         if "control" not in settings:
             current = Process(launch, settings, modules)
@@ -369,12 +372,12 @@ def join(launch: str, modules: set[str]) -> None:
 
             warm.take_over(launch, settings["control"], _join_as_fork)
         else:  # /proc shows a fork with the variables of its warm interpreter
-            with open(os.path.join(launch, "launch"), "rb") as pointer:
+            with open(os.path.join(launch, "launch"), "rb") as pointer:  # `forks.LAUNCH_FILE`
                 join(os.fsdecode(pointer.read()), modules)
     except OSError:  # the launch is over, or this is another user's process
         PrivateImports(hides_all=True).hide_all_but(modules)
 
 
-def _join_as_fork(launch: str) -> Callable[[str], bool] | None:
+def _join_as_fork(launch: str) -> tuple[str, Callable[[str], bool]] | None:
     join(launch, set(sys.modules))
-    return current.measures if current else None
+    return (current.scope(), current.measures) if current else None

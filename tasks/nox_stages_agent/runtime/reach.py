@@ -11,7 +11,7 @@ from os.path import isabs, isdir, join, normcase, realpath  # bound once, since 
 from nox_stages_agent.protocol import registry
 
 _FILE = "reach"
-_FOLDER, _PACKAGE, _END = "folder", "package", "end"
+_FOLDER, _PACKAGE, _BY_NAME, _END = "folder", "package", "by-name", "end"
 
 
 def publish(launch: str, source: list[str]) -> None:
@@ -20,7 +20,8 @@ def publish(launch: str, source: list[str]) -> None:
         folders = [(_FOLDER, normcase(join(realpath(one), ""))) for one in source if isdir(one)]
         # The project's own copy of coverage.py has to share the trace function from its start.
         packages = [(_PACKAGE, normcase(one.partition(".")[0])) for one in [*source, "coverage"]]
-        registry.append(join(launch, _FILE), *folders, *packages, (_END, ""))
+        by_name = [] if len(folders) == len(source) else [(_BY_NAME, "")]
+        registry.append(join(launch, _FILE), *folders, *packages, *by_name, (_END, ""))
 
 
 class Reach:
@@ -33,10 +34,13 @@ class Reach:
         # A path that is not plain text would not match itself.
         if log.all(_END) and not any("?" in one for one in log.all(_FOLDER)):
             self._folders, self._packages = tuple(log.all(_FOLDER)), set(log.all(_PACKAGE))
+            self._by_name = bool(log.all(_BY_NAME))
 
     def may_include(self, filename: str) -> bool:
         if self._folders is None or not isabs(filename):
             return True
         real = normcase(realpath(filename))
+        if self._by_name and "-packages" not in real:  # an editable package's folder may have any name
+            return True
         parts = f"{normcase(filename)}{os.sep}{real}".split(os.sep)
         return real.startswith(self._folders) or any(part.partition(".")[0] in self._packages for part in parts)

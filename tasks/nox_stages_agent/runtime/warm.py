@@ -25,11 +25,12 @@ from nox_stages_agent.runtime import events, preloaded, startup
 assert sys.platform == "linux"
 
 _COLD_FILE = "cold"  # a fork writes there why it must not go on
+_CHECKED_FILE = "checked"  # the coverage settings under which no preloaded file is measured
 _POLL_SECONDS = 0.1
 _sleep, _kill = time.sleep, os.kill  # bound once, since tests replace them
 
-# Joins a launch. Returns a function that tells whether a file is measured, or None if the launch is over.
-Join = Callable[[str], Callable[[str], bool] | None]
+# Joins a launch, unless it is over. Returns the settings that choose the measured files, and a test for one.
+Join = Callable[[str], tuple[str, Callable[[str], bool]] | None]
 
 
 def take_over(folder: str, control: int, join: Join) -> None:
@@ -50,7 +51,8 @@ class _Interpreter:
         self._control = socket.socket(fileno=control)
         self._pid, self._first_variables = os.getpid(), dict(os.environ)
         self._preloaded: preloaded.Preloaded | None = None
-        self._forks = 0
+        self._imported_at = time.time()
+        registry.append(os.path.join(folder, _CHECKED_FILE))
         os.environ[JOB_VARIABLE] = ""  # for any Python that an import starts
         system.own_descendants()
         system.die_with_parent()
@@ -73,7 +75,9 @@ class _Interpreter:
 
     def _fork(self, request: forks.ForkRequest, connection: socket.socket, streams: list[int]) -> bool:
         """Returns whether this is the fork."""
+        signal.alarm(request.preload.import_seconds)  # the cold start that follows can show where an import hangs
         self._preloaded = self._preloaded or preloaded.Preloaded(request.preload, self._folder)
+        signal.alarm(0)
         if self._preloaded.why_unsafe:
             _tell(connection, ColdStart(self._preloaded.why_unsafe))
         pid = 0
@@ -81,7 +85,6 @@ class _Interpreter:
             launch = request.env[JOB_VARIABLE].partition(os.pathsep)[2]
             with open(os.path.join(self._folder, forks.LAUNCH_FILE), "wb") as file:
                 file.write(os.fsencode(launch))
-            self._forks += 1
             gc.freeze()  # or each collection would copy every page
             if not (pid := os.fork()):
                 connection.close()
@@ -108,12 +111,15 @@ class _Interpreter:
             _spare_the_imports_at_exit()
         self._preloaded.enter_fork(self._ask_for_cold_start)
         script_folder = [] if getattr(sys.flags, "safe_path", False) else [sys.path.pop(0)]
-        measures = self._join(launch)  # as at Python's start, before that folder was added
+        joined = self._join(launch)  # as at Python's start, before that folder was added
         sys.path[:0] = script_folder
-        if measures is None:
+        if joined is None:
             os._exit(1)
-        if self._forks == 1 and (name := self._preloaded.first_where(measures)):
-            self._ask_for_cold_start(f"{name} is measured, and would lose the coverage of its import")
+        checked, key = os.path.join(self._folder, _CHECKED_FILE), f"{self._imported_at} {hash(joined[0])}"
+        if key not in registry.Log(checked).all(_CHECKED_FILE):  # it is slow
+            if name := self._preloaded.first_where(joined[1]):
+                self._ask_for_cold_start(f"{name} is measured, and would lose the coverage of its import")
+            registry.append(checked, (_CHECKED_FILE, key))
 
     def _ask_for_cold_start(self, reason: str) -> NoReturn:
         """In a fork, or a fork of that. The supervisor takes its coverage, and ends it."""
@@ -138,7 +144,7 @@ class _Interpreter:
             if is_running:
                 signal.sigtimedwait([signal.SIGCHLD], _POLL_SECONDS)
         system.kill_descendants()
-        system.reap_orphans(set())
+        system.reap_children()
         signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
 
 

@@ -1,4 +1,4 @@
-"""Takes one order from Nox: run a stage, or run a tool such as the installer."""
+"""Takes one order from Nox: run a stage or a tool such as the installer, or keep the pool of `preload`."""
 
 import itertools
 import subprocess

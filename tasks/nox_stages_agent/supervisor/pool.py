@@ -73,7 +73,8 @@ def keep_warm(task: KeepWarm, nox: NoxLink) -> None:
             with suppress(OSError), listener.accept()[0] as connection:  # a request that fails is started cold
                 if forks.peer_of(connection)[1] == os.geteuid():  # such an address has no permissions
                     _serve(pool, connection)
-            inbox.remaining()  # what an import prints is of no use
+            if any(isinstance(one, Exited) for one in inbox.remaining()):  # what an import prints is of no use
+                tree.kill_orphans()
             tree.reap()
         with inbox.unthrottled():
             pool.close()

@@ -122,6 +122,18 @@ class ProcessTree:
     def reap(self) -> None:
         system.reap_orphans({child.pid for child in self._children if child.is_running})
 
+    def kill_orphans(self) -> None:
+        """End what the children that have exited left behind."""
+
+        def none_left() -> bool:
+            kept = {pid for child in self._children if child.is_running for pid in self._descendants(child.pid)}
+            left = [pid for pid in system.children() if pid not in kept and system.is_running(pid)]
+            for pid in left:
+                system.kill(pid)
+            return not left
+
+        wait_until(none_left, 5)
+
     def interrupt(self) -> None:
         for child in self._children:
             if not (child.is_running and child.pid):

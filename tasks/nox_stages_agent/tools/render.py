@@ -4,8 +4,11 @@ import json
 import os
 import sys
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypedDict
+
+NEWEST_KNOWN = (7, 18)  # of coverage.py, to `reporters.py`
 
 
 class ReportSpec(TypedDict):
@@ -29,12 +32,22 @@ class RenderResult(TypedDict):
     precision: int
 
 
+def _reusing(measured: Any, kept: Any, digests: dict[str, str]) -> AbstractContextManager[None]:
+    """What a plugin's reports depend on is not known."""
+    import coverage
+
+    if coverage.version_info[:2] > NEWEST_KNOWN or measured.config.plugins:
+        return nullcontext()
+    from nox_stages_agent.tools.reporters import reusing
+
+    return reusing(measured, kept, digests)
+
+
 def render(request: RenderRequest) -> RenderResult:
     import coverage
     from coverage.exceptions import ConfigError, CoverageException, NoDataError
 
     from nox_stages_agent import pieces
-    from nox_stages_agent.tools.reporters import reusing
 
     masked = request["masked"]
     parsed: dict[str, Any] = {}  # each report would parse every file again
@@ -62,7 +75,7 @@ def render(request: RenderRequest) -> RenderResult:
                     measured.set_option(name, patterns)
                 measured.load()
                 result["fail_under"], result["precision"] = measured.config.fail_under, measured.config.precision
-                with reusing(measured, kept, report["digests"]):
+                with _reusing(measured, kept, report["digests"]):
                     for kind, target in report["outputs"].items():
                         getattr(measured, f"{kind}_report")(**{"directory" if kind == "html" else "outfile": target})
             except (ConfigError, CoverageException, ImportError) as error:

@@ -23,7 +23,6 @@ from coverage.results import Numbers
 
 from nox_stages_agent.pieces import Pieces, digest
 
-NEWEST_KNOWN = (7, 18)
 _XML_COUNTS = ("hits", "lines", "br_hits", "branches")
 _HTML_COUNTS = ("skipped_covered_count", "skipped_empty_count")
 
@@ -148,10 +147,7 @@ def _add(target: object, names: tuple[str, ...], counts: list[int]) -> None:
 
 @contextmanager
 def reusing(measured: Any, pieces: Pieces, digests: dict[str, str]) -> Iterator[None]:
-    """`digests` has one for each file, of its text and its data. What a plugin's reports depend on is not known."""
-    if coverage.version_info[:2] > NEWEST_KNOWN or measured.config.plugins:
-        yield
-        return
+    """`digests` has one for each file, of its text and its data."""
     settings = {
         name: value for name, value in vars(measured.config).items() if name not in ("data_file", "_config_contents")
     }

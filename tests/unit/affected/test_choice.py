@@ -141,7 +141,7 @@ def affected(tmp_path, monkeypatch):
             assert old in texts.get(name, "")
             (tmp_path / name).write_text(texts.get(name, "").replace(old, new, 1))
         now = watched.fingerprints(tmp_path, {*texts, *edits}, {})
-        choice = choose(tmp_path, record, now, {}, None, sees_all_python=True)
+        choice = choose(tmp_path, record, now, {}, sees_all_python=True)
         return EVERYTHING if choice.everything else set(choice.due)
 
     return affected
@@ -273,3 +273,14 @@ def test_a_result_that_is_kept_counts_for_later_users(affected, keeper):
 @pytest.mark.parametrize(("name", "expected"), [("fractions.py", EVERYTHING), ("helpers.py", set())])
 def test_a_new_module_may_hide_another(affected, name, expected):
     assert affected({name: ("", "X = 1")}) == expected
+
+
+def test_a_generator_that_becomes_a_function_counts_for_those_that_only_called_it(affected):
+    files = {"lib.py": "def numbers():\n    yield 1\n"}
+    tests = {"calls": "lib.numbers()", "iterates": "list(lib.numbers())", "other": "pass"}
+    assert affected({"lib.py": ("yield 1", "return [1]")}, tests, files=files) == {"calls", "iterates"}
+
+
+def test_code_that_is_too_deep_to_compare_runs_everything(affected):
+    files = {"lib.py": "def pick(x):\n    if x: pass\n" + "    elif x: pass\n" * 400 + "    return 1\n"}
+    assert affected({"lib.py": ("return 1", "return 2")}, {"it": "lib.pick(0)"}, files=files) in (EVERYTHING, {"it"})

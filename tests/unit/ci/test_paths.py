@@ -126,3 +126,23 @@ def test_paths_start_at_the_projects_folder(here):
     assert running(here) == {"most"}
     top.write({"common/a.txt": ""}).git("add", "common")
     assert running(here) == {"code", "most"}
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        ("install.conda = 'env.yml'", "env.yml"),
+        ("container.build = 'Containerfile'", "Containerfile"),
+        ("retries = 0", "requirements-test.txt"),
+        ("retries = 0", "uv.lock"),
+    ],
+)
+def test_what_a_stages_environment_is_built_from_counts(here, key, name):
+    text = "dependencies: [python]\n" if name.endswith(".yml") else ""
+    settings = f"[project]\nname = 'calc'\n[tool.nox-stages.stages.unit]\nci.paths = ['src']\n{key}\n"
+    here.make({"pyproject.toml": settings, "tests/test_it.py": PASSING, name: text}).commit()
+    here.git("checkout", "--quiet", "-b", "topic")
+    here.write({"notes.txt": ""}).commit()
+    assert running(here) == set()
+    here.write({name: text + "# changed\n"}).commit()
+    assert running(here) == {"unit"}

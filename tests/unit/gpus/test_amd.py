@@ -47,8 +47,12 @@ def test_cards_without_uuids_go_by_number_and_are_renumbered_in_a_container(host
     host.has(program, gpus=3, runtime_order=[2, 1, 0], uuids=False, busy=[2])
     grant = host.grant(2)
     assert grant.host_variables["ROCR_VISIBLE_DEVICES"] == "1,2"
-    assert grant.container_variables["ROCR_VISIBLE_DEVICES"] == "0,1"
-    assert grant.host_variables["HIP_VISIBLE_DEVICES"] == grant.container_variables["HIP_VISIBLE_DEVICES"] == "0,1"
+    assert grant.source.container_variables(grant.devices)["ROCR_VISIBLE_DEVICES"] == "0,1"
+    assert (
+        grant.host_variables["HIP_VISIBLE_DEVICES"]
+        == grant.source.container_variables(grant.devices)["HIP_VISIBLE_DEVICES"]
+        == "0,1"
+    )
 
 
 @pytest.mark.parametrize("placeholder", ["f" * 16, "F" * 16, "f" * 8, "0" * 16])

@@ -49,7 +49,9 @@ def test_every_vendor_picks_the_idle_linked_pair(host, program):
     host.has(program, gpus=4, links=[(0, 2), (1, 3)], busy=[0], names={1: "One", 3: "Three"})
     grant = host.grant(2, require_links=True)
     assert (grant.count, grant.names, grant.backend) == (2, ("One", "Three"), BACKENDS[program])
-    assert set(grant.host_variables) | set(grant.container_variables) <= MASK_VARIABLES | {"CUDA_DEVICE_ORDER"}
+    assert set(grant.host_variables) | set(grant.source.container_variables(grant.devices)) <= MASK_VARIABLES | {
+        "CUDA_DEVICE_ORDER"
+    }
 
 
 @pytest.mark.parametrize("program", BACKENDS)

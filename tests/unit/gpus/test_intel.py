@@ -67,7 +67,7 @@ def test_granted_masks(host, count, variables, on_host, in_container):
     host.has("xpu-smi", gpus=3, tiles=2, links=[(0, 1, 2)], busy=[0])
     grant = host.grant(count, variables, require_links=True)
     assert grant.host_variables["ZE_AFFINITY_MASK"] == on_host
-    assert grant.container_variables["ZE_AFFINITY_MASK"] == in_container
+    assert grant.source.container_variables(grant.devices)["ZE_AFFINITY_MASK"] == in_container
 
 
 def test_a_leased_tile_blocks_its_card(host):

@@ -43,7 +43,7 @@ def test_grant_gives_indices_and_a_new_container_counts_from_zero(host):
     grant = host.grant(2)
     one, two = nvidia_uuid(1), nvidia_uuid(2)
     assert grant.host_variables == granted("1,2")
-    assert grant.container_variables == granted("0,1") | {"NVIDIA_VISIBLE_DEVICES": None}
+    assert grant.source.container_variables(grant.devices) == granted("0,1") | {"NVIDIA_VISIBLE_DEVICES": None}
     assert grant.container_options("docker") == ["--gpus", f'"device={one},{two}"']
     assert grant.container_options("podman") == [f"--device=nvidia.com/gpu={uuid}" for uuid in (one, two)]
     assert grant.container_options("apptainer") == ["--nv"]
@@ -54,7 +54,7 @@ def test_grant_keeps_the_order_of_the_inherited_mask(host):
     shell = {"CUDA_VISIBLE_DEVICES": f"{nvidia_uuid(3)},{nvidia_uuid(1)}", "CUDA_DEVICE_ORDER": "FASTEST_FIRST"}
     grant = host.grant("all", shell)
     assert grant.host_variables == granted("3,1")
-    assert grant.container_variables["CUDA_VISIBLE_DEVICES"] == "1,0"
+    assert grant.source.container_variables(grant.devices)["CUDA_VISIBLE_DEVICES"] == "1,0"
 
 
 def test_indices_follow_the_pci_addresses_and_not_the_tools_numbers(host):
@@ -73,7 +73,7 @@ def test_uuids_behind_a_card_that_is_split(host):
     host.has(gpus=3, mig={1: 2})
     assert host.grant(1).host_variables == granted("0")
     assert host.grant(2).host_variables == granted(f"{nvidia_uuid(0)},{nvidia_uuid(2)}")
-    assert host.grant(2).container_variables["CUDA_VISIBLE_DEVICES"] == "0,1"
+    assert host.grant(2).source.container_variables(host.grant(2).devices)["CUDA_VISIBLE_DEVICES"] == "0,1"
 
 
 def container_with(*gpus):

@@ -3,7 +3,8 @@
 import pytest
 
 from nox_stages.commands.configuration import load_project
-from nox_stages.plan.selection import default_stages
+from nox_stages.plan.selection import claimed_by_others, default_stages, stages_with_tests
+from nox_stages.util.errors import StageError
 
 HELPERS = [
     "class Base:\n    pass",
@@ -45,3 +46,34 @@ def test_a_file_that_may_have_tests_does(here, text):
 
 def test_an_emptied_test_file_still_selects_its_stage(here):
     assert stages(here, "tests/test_emptied.py", "") == ["unit", "e2e"]
+
+
+def test_default_says_that_a_stage_has_tests_which_only_a_plugin_can_collect(here):
+    here.make({"tests/test_it.py": "", "tests/e2e/case.yaml": ""}, "[tool.nox-stages.stages.e2e]\ndefault = true")
+    assert stages_with_tests(load_project(here.root)) == ["unit", "e2e"]
+
+
+def test_a_marker_takes_only_what_its_stage_collects(here):
+    settings = """
+        [tool.pytest.ini_options]
+        testpaths = ["tests"]
+        [tool.nox-stages.stages]
+        e2e.marker = "slow"
+        unit.tests = ["tests", "extra"]
+    """
+    project = load_project(here.make({"tests/test_it.py": "", "extra/test_more.py": ""}, settings).root)
+    assert claimed_by_others(project, project.settings.rows["unit"][0]) == [(["tests"], "slow")]
+
+
+def test_odd_pytest_settings_leave_the_stages_listed(here, tmp_path):
+    (tmp_path / "outside").mkdir()
+    here.write({"pytest.ini": f"[pytest]\ntestpaths = {tmp_path / 'outside'}", "tests/e2e/test_it.py": ""})
+    assert default_stages(load_project(here.root)) == ["unit", "e2e"]
+    here.write({"pytest.ini": "[pytest]\npython_files = . test_*.py"})
+    assert default_stages(load_project(here.root)) == ["e2e"]
+
+
+def test_a_dependency_set_cannot_use_the_matrix(here):
+    here.make({}, "[tool.nox-stages]\nmatrix.r = ['highest']\ndep-sets.x.resolution = '{matrix.r}'")
+    with pytest.raises(StageError, match="cannot use a matrix's values"):
+        load_project(here.root)

@@ -10,20 +10,18 @@ from nox_stages.ci.github import matrix, steps
 from nox_stages.ci.github.expressions import expression, quoted
 from nox_stages.ci.github.matrix import Node, Values
 from nox_stages.ci.pipeline import CiJob, Pipeline, shell_word
+from nox_stages.places.container_spec import default_shared_memory
 from nox_stages.project.project import RESULTS
 from nox_stages.results.store import AFFECTED
 from nox_stages.settings.ci import Step
 from nox_stages.settings.container import Container
-
-_SHARED_MEMORY = "--shm-size=8g"  # as in a container that a stage starts; the engine's 64 MB kills data loaders
 
 
 def container_options(job: CiJob) -> list[str]:
     container = job.stage.container
     own = container.options if job.stage_image and isinstance(container, Container) else ()
     options = [*own, *job.ci.container_options]
-    has_memory = re.search(r"--shm-size|--ipc[= ](host|container:|none)", " ".join(options))
-    return options if has_memory else [*options, _SHARED_MEMORY]
+    return [*options, *default_shared_memory(options)]
 
 
 def _quote_container_option(option: str) -> str:

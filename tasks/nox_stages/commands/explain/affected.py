@@ -1,7 +1,7 @@
 """For `explain -- --stage-affected`: the tests that would run, and why."""
 
 from nox_stages.affected import conditions, store
-from nox_stages.affected.choice import choose
+from nox_stages.affected.choice import choose, with_failures
 from nox_stages.affected.selector import scan
 from nox_stages.affected.store import Everything
 from nox_stages.plan.plan import Plan
@@ -21,10 +21,9 @@ def reasons(project: Project, plan: Plan) -> dict[str, str]:
     last = last_record(runs.runs_folder(project) / str(plan.run_id))
     choice = choose(
         project.root,
-        recorded,
+        with_failures(recorded, last),
         scan(project, recorded)[1],
         conditions.of_plan(project, plan),
-        last,
         sees_all_python=not plan.stage.before,
         ignored_conditions=[name for name in recorded.conditions if not conditions.is_of_plan(name)],
     )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from nox_stages.commands.configuration import load_project
 from nox_stages.commands.naming import variants_named
-from nox_stages.commands.stage import only_what_failed, run_planned
+from nox_stages.commands.stage import PRINTING_OPTIONS, only_what_failed, run_planned
 from nox_stages.commands.watch.changes import Changes
 from nox_stages.plan.invocation import Invocation
 from nox_stages.plan.options import PYTEST_OPTIONS_WITH_VALUE
@@ -30,6 +30,8 @@ _KEYS = "a: all tests, f: failed tests, Enter: affected tests, q: quit"
 def _split_args(invocation: Invocation) -> tuple[list[Variant], tuple[str, ...]]:
     """The first variant of each session that is named, or else of `unit`, and the arguments for pytest."""
     project, args = invocation.project, invocation.options.args
+    if printing := PRINTING_OPTIONS.intersection(args):
+        raise StageError(f"{min(printing)} runs no test. Give it to a stage, as in `nox -s unit -- {min(printing)}`.")
     variants: list[Variant] = []
     rest: list[str] = []
 
@@ -112,5 +114,6 @@ def watch(invocation: Invocation) -> None:
             if not (names or key):
                 console.say(f"watching ({_KEYS if has_keys else 'Ctrl-C quits'})")
                 names, key = changes.next()
+            key = _AFFECTED if names and key == _FAILED else key  # which includes the failed tests
             why = {_ALL: "all tests", _FAILED: "failed tests"}.get(key, "affected tests")
             console.show(f"\n{time.strftime('%X')} {f'{short_list(names)} changed' if names else why}")

@@ -102,13 +102,21 @@ class Builder:
             return
         how = "is inherited" if plan.settings.inherit_packages else "came with the environment"
         requirements = [*declared.in_groups(project, plan.tests.groups), *plan.settings.packages]
-        for path in declared.with_included(project.root, plan.tests.requirements):
+        for path in declared.with_included(project.root, (*plan.tests.requirements, *plan.settings.constraints)):
             requirements += declared.read_requirements(path)
         if info.layout and plan.own_dependencies:
             requirements += info.layout.requires
-        for name, version, wanted in dict.fromkeys(
-            inheritance.unmet_requirements(info, requirements, plan.tests.extras)
-        ):
+        variant = self._target.plan.request.variant
+        of_its_set = project.settings.dep_sets[variant.deps].packages if variant.deps != "default" else ()
+        in_its_name = set(inheritance.unmet_requirements(info, of_its_set, ()))
+        for unmet in dict.fromkeys(inheritance.unmet_requirements(info, requirements, plan.tests.extras)):
+            name, version, wanted = unmet
+            numbers = {one.strip("<>=!~").removesuffix(".*") for one in wanted.split(",")}
+            if unmet in in_its_name or any(str(value).strip("<>=!~") in numbers for _, value in variant.matrix):
+                raise StageError(
+                    f"this run is named after {name}{wanted}, and {name} {version} {how} and is never replaced. "
+                    "Leave the variant out, or give it an environment with that version."
+                )
             console.warn(f"{name} {version} {how} and stays, though the project asks for {wanted}")
 
     def _warn_of_pip_variables(self) -> None:

@@ -27,6 +27,7 @@ from nox_stages.places.spec import PlaceRequest
 from nox_stages.settings.container import Container
 from nox_stages.settings.model import Stage
 from nox_stages.util import console, process
+from nox_stages.util.arguments import option_values
 from nox_stages.util.errors import StageError
 from nox_stages.util.text import strip_escapes
 
@@ -40,7 +41,7 @@ class Apptainer(ContainerPlace):
     def __init__(self, request: PlaceRequest, settings: Container, command: str, image: Path, python: str) -> None:
         project, options = request.project, settings.options
         ours = mounts.needed(request, options)
-        binds = [bind for value in mounts.option_values(options, "--bind", "-B") for bind in value.split(",")]
+        binds = [bind for value in option_values(options, "--bind", "-B") for bind in value.split(",")]
         self._known_mounts = [*ours, *mounts.in_options(project.root, binds, options)]
         super().__init__(project, Mounts(self._known_mounts), python)
         is_unpacked = image.is_file() and images.sandbox_of(project, image).exists()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nox_stages.places import mounts
 from nox_stages.places.container import lacks_python, no_python, python_candidates, tool_args
-from nox_stages.places.container_spec import has_option
+from nox_stages.places.container_spec import default_shared_memory, has_option
 from nox_stages.places.host import Host
 from nox_stages.places.oci import images
 from nox_stages.places.oci.container import OpenContainer
@@ -19,13 +19,13 @@ from nox_stages.places.supervisor import Supervisor
 from nox_stages.project.project import Project
 from nox_stages.settings.container import Container
 from nox_stages.util import console, files
+from nox_stages.util.arguments import option_values
 from nox_stages.util.errors import StageError
 from nox_stages_agent.protocol.nox_messages import Hold
 
 if TYPE_CHECKING:
     from nox_stages.gpus import Grant
 
-_SHARED_MEMORY = "8g"  # the engines' 64 MB kills data loaders, and memory is taken only as it is used
 _MORE_GPUS = r"--privileged(?!=false)|--gpus|\.com/gpu|/dev/(nvidia|dri|kfd)|/dev:"  # options beside the leased ones
 _USER_OPTIONS = ("--user", "-u", "--userns")
 
@@ -73,17 +73,16 @@ class _FirstProcess(Host):
 def _asked_mounts(container: Container, request: PlaceRequest) -> list[mounts.Mount]:
     """The stage's own and the user's. A volume whose source is no path belongs to the engine."""
     options = container.options
-    volumes = [one for one in mounts.option_values(options, "--volume", "-v") if re.match(r"([/.]|\w:[\\/]).*:", one)]
+    volumes = [one for one in option_values(options, "--volume", "-v") if re.match(r"([/.]|\w:[\\/]).*:", one)]
     return [*mounts.needed(request, options), *mounts.in_options(request.project.root, volumes, options)]
 
 
 def run_options(container: Container, request: PlaceRequest) -> list[str]:
     options = container.options
-    shares_ipc = re.search(r"--ipc[= ](host|container:|ns:|none)", " ".join(options))
     return [
         *(mount.option for mount in mounts.needed(request, options)),
         f"--workdir={mounts.target_of(request.project.root)}",
-        *([] if has_option(options, "--shm-size") or shares_ipc else [f"--shm-size={_SHARED_MEMORY}"]),
+        *default_shared_memory(options),
         # The image's own user could not write to the checkout. What root creates there goes to the checkout's owner.
         *([] if has_option(options, *_USER_OPTIONS) else ["--user=0"]),
         *options,

@@ -283,6 +283,13 @@ class PytestMonitor(Monitor):
         if self.now() > self.heard_at + limit:
             self.scheduler.problem(f"{what}. {advice}.", self.with_stacks(self.stop_all(), "timeout", "was here"))
 
+    def start_over(self, reason: str) -> None:
+        """With no test left to repeat, nothing would reach the session's end, where a hook may still fail it."""
+        completed = [] if self.running_tests else [test for one in self.processes.values() for test in one.completed]
+        super().start_over(reason)
+        if completed and not self.scheduler.confirm_later(completed) and not self.scheduler.is_red:
+            self.scheduler.problem(f"{reason} after its last test. Pass --stage-no-preload")
+
     def conclude(self) -> None:
         for process in self.processes.values():
             process.take_captured()
