@@ -346,3 +346,9 @@ def test_exit_statuses_are_seen_though_the_caller_ignores_sigchld(make):
     signal.signal(signal.SIGCHLD, handler)
     running.finish(ok=False)
     assert "3" in project.run("unit")["tests"][0]["message"] and [*project.outcomes("unit").values()] == ["failed"]
+
+
+def test_the_report_can_repeat_a_test_whose_id_starts_above_the_project(fresh):
+    (fresh.root.parent / "pytest.ini").touch()
+    fresh.make({"tests/test_it.py": "import calc\ndef test_bad():\n    assert 0\n"}).nox(ok=False)
+    assert "nox -s unit -- --stage-failed" in fresh.read("stage-results/report/index.html")

@@ -13,6 +13,7 @@ from nox_stages.results import store
 from nox_stages.results.record import FailureDetail, TestResult
 from nox_stages.util import files, quoting
 from nox_stages.util.text import first_line, format_ranks, strip_escapes
+from nox_stages_agent.protocol.identity import file_of
 from nox_stages_agent.protocol.outcomes import BAD
 
 _MOST_TEXTS = 3  # of a test's attempts, or a run's problems
@@ -77,6 +78,9 @@ def _command(project: Project, stored: StoredRun, test: TestResult | None) -> st
     if test is None or stage.command:
         return store.command_to_repeat(run)
     args = [re.sub(r" #\d+$", "", test.id)]  # the mark of an id that was collected twice
+    path = file_of(test.id)
+    if not os.path.exists(project.root / path) and any(os.path.exists(one / path) for one in project.root.parents):
+        args = ["--stage-failed"]  # ids start from pytest's rootdir, and arguments do not
     if run.inputs.host:
         args.append("--stage-host")
     return store.command_for(run.session, label=run.inputs.label, args=tuple(args))

@@ -9,7 +9,6 @@ from nox_stages.report.document import Section, Table
 from nox_stages.results import timing
 from nox_stages.results.record import PhaseName, Run
 from nox_stages.results.timing import duration
-from nox_stages.util import files
 
 _MAX_RUNS = 20
 _MAX_PHASES = 200
@@ -52,7 +51,7 @@ def of_runs(runs: list[Run]) -> list[Timeline]:
 
 def _peak_memory(run: Run) -> str:
     peak = max((process.peak_memory for process in run.processes), default=0)
-    return f"{peak / files.MEGABYTE:.0f} MB" if peak else ""
+    return f"{peak / 1e6:.0f} MB" if peak else ""
 
 
 def sections(runs: list[Run]) -> list[Section]:
