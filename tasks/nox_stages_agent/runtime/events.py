@@ -29,11 +29,13 @@ def _trigger(event: str) -> "Callable[[], None]":
 
 def install() -> None:
     """Besides audit events, `handlers` may then have "exit", "before", "after_in_parent" and "after_in_child"."""
-    import atexit
     import os
     import sys
 
     if not _installed:
+        was_loaded, atexit = "atexit" in sys.modules, __import__("atexit")
+        if not was_loaded:  # the project must not be able to tell
+            del sys.modules["atexit"]
         _installed.append(True)
         sys.addaudithook(dispatch)
         atexit.register(_trigger("exit"))  # they run last to first, so the project's own are still measured
