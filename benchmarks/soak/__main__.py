@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -59,6 +60,7 @@ def main():
     parser.add_argument("--lanes", type=int, default=2, help="copies of the example that run side by side")
     parser.add_argument("--only", choices=(*faults.VICTIMS, "disk", "link"), help="what to strike")
     options = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would `watch`
     with tempfile.TemporaryDirectory(prefix="soak-") as name, ThreadPoolExecutor(options.lanes) as pool:
         home = Path(name)
         nox = [install(home / "tools") / "nox"]

@@ -171,6 +171,10 @@ class Lane:
         (self._results / faults.FILLER).unlink(missing_ok=True)
         self._plant(False)
         try:
+            if (
+                self._is_running() and fault[0] == "stop"
+            ):  # what was idle when it was stopped can only fail the next run
+                self._start().wait()
             self._run_cleanly()
         except (AssertionError, subprocess.TimeoutExpired) as error:
             broken.append("next run failed")

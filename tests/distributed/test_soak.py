@@ -21,7 +21,7 @@ FAULTS = [
 
 @pytest.mark.parametrize(
     ("case", "chosen"),
-    [(Lane, FAULTS), (WatchLane, [("kill", "warm interpreter"), ("kill", "Nox")])],
+    [(Lane, FAULTS), (WatchLane, [("stop", "warm interpreter"), ("kill", "Nox")])],
     ids=["mpirun", "watch"],
 )
 def test_no_promise_is_broken(tmp_path, case, chosen):

@@ -288,4 +288,5 @@ def test_a_cold_start_after_the_last_test_does_not_hide_a_failed_session(preload
             import heavy
     """
     project = preloading("import calc\ndef test_it():\n    pass\n", files={"conftest.py": conftest})
-    assert "a hook or plugin failed the session" in project.nox("-s", "unit", ok=False)
+    output = project.nox("-s", "unit", ok=False)
+    assert "a hook or plugin failed the session" in output and "1 passed, but the stage failed" in output

@@ -78,8 +78,10 @@ def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str]
     if run.duration >= timing.LONG_RUN:
         console.detail(f"took {timing.duration(run.duration)}: {timing.describe(run)}")
     if run.status != "skipped":
+        looks_good = run.tests and not any(test.outcome in RED for test in run.tests)
+        though = ", but the stage failed" if run.status == "failed" and looks_good else ""
         console.say(
-            f"{run.id}: {record.tally(run.tests)} ({files.display_path(folder)})",
+            f"{run.id}: {record.tally(run.tests)}{though} ({files.display_path(folder)})",
             "good" if run.status == "passed" else "bad",
         )
     if run.status == "failed":

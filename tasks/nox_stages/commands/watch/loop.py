@@ -78,8 +78,9 @@ class _Watch:
         self._seed = plan.request.seed if self._seed is None else self._seed
         plan = make_plan(project, replace(plan.request, seed=self._seed, every_test=key == _ALL))
         plan = only_what_failed(project, plan) if key == _FAILED else plan
-        if not run_planned(invocation, plan, self._standby[variant]).finished:
-            self._standby[variant].close()  # its container may have gone
+        run = run_planned(invocation, plan, self._standby[variant])
+        if run.problems or not run.finished:
+            self._standby[variant].close()  # its container may have gone, or its warm interpreter be stuck
 
 
 def _report(error: Exception, prefix: str = "") -> None:
