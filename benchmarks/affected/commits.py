@@ -29,7 +29,8 @@ def run(repository, source, requirements, count, folder, tools):
         checkout.add_settings()
         reused = {name for name, test in checkout.stage("--stage-affected").items() if test.get("reused")}
         reason = next((line for line in checkout.output.splitlines() if "running every test" in line), "")
-        coverage, ran = _coverage(checkout), checkout.pytest("--testmon")
+        # Without force, testmon selects nothing where `addopts` has `-m`.
+        coverage, ran = _coverage(checkout), checkout.pytest("--testmon", "--testmon-forceselect")
         full = checkout.stage()
         known, failing = failing, {name for name, test in full.items() if test["outcome"] == "failed"}
         if not (seconds := sum(test["duration"] for test in full.values())):
