@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import time
 from contextlib import suppress
 from itertools import count
@@ -166,7 +165,7 @@ def _from_save_to_verdict(bench, project, stage, by_hand):
         return bench.turns(save, bench.command(project, programs_of(project) / by_hand[0], *by_hand[1:]))
     finally:
         with suppress(ProcessLookupError):
-            watch.process.send_signal(signal.SIGINT)
+            watch.process.terminate()  # a background job ignores Ctrl-C
         watch.finish()
 
 
