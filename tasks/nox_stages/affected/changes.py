@@ -50,7 +50,8 @@ class Changes:
     def _file(self, name: str, file: File) -> None:
         why, is_edit = self._verb(name, file), bool(file.fingerprint) and name in self._now
         self.needs_collection |= not is_edit
-        if file.fingerprint and is_edit and len({*map(watched.is_executable, (file.fingerprint, self._now[name]))}) > 1:
+        before, now = file.fingerprint, self._now.get(name)
+        if before and now and watched.is_executable(before) != watched.is_executable(now):
             raise Everything(f"the mode of {name} changed")
         self._readers(file, why)
         if Path(name).is_absolute() or not name.endswith(".py"):

@@ -49,15 +49,18 @@ def last_record(folder: Path) -> Run | None:
 
 
 def _inputs_of_tests(project: Project) -> list[str]:
-    return [name for name in tree.listing(project) if not (is_document(name) or is_noise(name))]
+    root = str(project.root)
+    names = (name for name in tree.listing(project) if not (is_document(name) or is_noise(name)))
+    return [name for name in names if os.path.lexists(f"{root}/{name}")]
+
+
+def _digest(names: list[str]) -> str:
+    return fingerprint.of_value(sorted(map(ascii, names)))
 
 
 def digest_of_names(project: Project) -> str:
     """It tells that a file has been removed, which no file's time does."""
-    root = str(project.root)
-    return fingerprint.of_value(
-        sorted(ascii(name) for name in _inputs_of_tests(project) if os.path.lexists(f"{root}/{name}"))
-    )
+    return _digest(_inputs_of_tests(project))
 
 
 class Earlier:
@@ -76,12 +79,15 @@ class Earlier:
 
     def _compare_files(self) -> bool:
         """By their times, so that a whole run need not take digests. Tests may write files, but not source."""
-        if self.run.span is None or self.run.file_names not in ("", digest_of_names(self._project)):
+        if self.run.span is None:
+            return False
+        names = _inputs_of_tests(self._project)
+        if self.run.file_names not in ("", _digest(names)):
             return False
         began, ended = self.run.span
         measured = self.run.coverage
         sources = set(measured.sources) - set(measured.carried) if measured else set()
-        for name in {*_inputs_of_tests(self._project), *sources}:
+        for name in {*names, *sources}:
             try:
                 status = os.stat(self._project.root / name)
             except OSError:

@@ -167,11 +167,16 @@ class Preloaded:
             return f"{changed} has changed since the imports read it"
         before, now = self._variables, dict(os.environ)
         for variable in sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name)):
-            is_ours = variable.startswith(_NOT_FOR_LIBRARIES)
-            is_read = variable in self._effects.read or (self._effects.lists_variables and not is_ours)
-            if is_read or (not is_ours and self._process.libraries_name(variable)):
+            if self._may_have_read(variable):
                 return f"{variable} is set before {names[0]} is imported, which may read it. Set it in `env` instead"
         return None
+
+    def _may_have_read(self, variable: str) -> bool:
+        if variable in self._effects.read:
+            return True
+        if variable.startswith(_NOT_FOR_LIBRARIES):
+            return False
+        return self._effects.lists_variables or self._process.libraries_name(variable)
 
 
 def _has_pytest_plugin(names: set[str]) -> str | None:

@@ -120,13 +120,16 @@ class ProcessTree:
                         child.stdin.close()
 
     def reap(self) -> None:
-        system.reap_orphans({child.pid for child in self._children if child.is_running})
+        system.reap_orphans(self._running())
+
+    def _running(self) -> set[int]:
+        return {child.pid for child in self._children if child.is_running}
 
     def kill_orphans(self) -> None:
         """End what the children that have exited left behind."""
 
         def none_left() -> bool:
-            kept = {pid for child in self._children if child.is_running for pid in self._descendants(child.pid)}
+            kept = self._running()
             left = [pid for pid in system.children() if pid not in kept and system.is_running(pid)]
             for pid in left:
                 system.kill(pid)

@@ -73,7 +73,8 @@ def test_uuids_behind_a_card_that_is_split(host):
     host.has(gpus=3, mig={1: 2})
     assert host.grant(1).host_variables == granted("0")
     assert host.grant(2).host_variables == granted(f"{nvidia_uuid(0)},{nvidia_uuid(2)}")
-    assert host.grant(2).source.container_variables(host.grant(2).devices)["CUDA_VISIBLE_DEVICES"] == "0,1"
+    grant = host.grant(2)
+    assert grant.source.container_variables(grant.devices)["CUDA_VISIBLE_DEVICES"] == "0,1"
 
 
 def container_with(*gpus):
