@@ -8,6 +8,7 @@ from nox_stages import launchers
 from nox_stages.settings.ci import Ci
 from nox_stages.settings.container import Container
 from nox_stages.settings.install import DepSet, Install
+from nox_stages.settings.per_test import PerTest
 from nox_stages.settings.types import (
     Argument,
     Backend,
@@ -84,6 +85,8 @@ class Stage(Table, frozen=True, kw_only=True):
     artifacts: Texts = ()
 
     workers: NonNegative | Literal["auto", "logical"] = 0
+    isolate: Literal["file", "test"] | None = None
+    per_test: PerTest = PerTest()
     preload: tuple[ModuleName, ...] = ()
     coverage: Literal["branch", "line", "off"] | None = None
     test_timeout: Seconds = 900
