@@ -6,16 +6,21 @@ stage's `install` settings select. `existing` uses an interpreter as it is. A ba
 locks, the stamp that records a finished build, and the decision to reuse, update or rebuild (refresh.py) are shared.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
+from pathlib import Path
 
 from nox_stages.environments.backend import Backend, Environment
 from nox_stages.places.place import Place
+from nox_stages.plan.install import plan_install
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan
+from nox_stages.project import tree, workspace
 from nox_stages.project.project import Project
 from nox_stages.settings.install import Install
+from nox_stages.settings.matrix import Variant
 from nox_stages.util import console
 
 # Each back end, with the settings that select it. The first match is used, and only its module is imported.
@@ -50,6 +55,20 @@ def hints(project: Project) -> list[str]:
     if any(_selected_by(row.stage.install) != _selected_by(Install()) for row in project.settings.distinct_rows()):
         return []
     return [hint for backend in all_backends() if (hint := backend.hint(project))]
+
+
+def input_files(project: Project, variant: Variant, label: str | None = None) -> list[str]:
+    """The files and folders that decide what a variant's environment holds, apart from the project's own source.
+
+    They are relative to the project, and may lie above it. Nothing is built or run.
+    """
+    plan = plan_install(project, variant, label, existing=False)
+    top = tree.repository(project.root) or workspace.top(project.root).resolve()
+    found = backend_for(plan.settings).input_files(project, plan)
+    names = [
+        Path(os.path.relpath(path, project.root)).as_posix() for path in found if path.resolve().is_relative_to(top)
+    ]
+    return [name for name in dict.fromkeys(names) if name != "."]
 
 
 def provide(place: Place, plan: Plan, policy: Policy) -> AbstractContextManager[Environment]:

@@ -10,6 +10,7 @@ import msgspec
 
 from nox_stages.environments.interpreter_info import InterpreterInfo
 from nox_stages.places.place import Place
+from nox_stages.plan.install import InstallPlan
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan
 from nox_stages.project import workspace
@@ -86,6 +87,10 @@ class Backend(ABC):
 
     def install_commands(self, place: Place, plan: Plan) -> list[list[str]]:
         """For `explain`: the commands that fill a new environment. They may contain secrets."""
+        return []
+
+    def input_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        """The files and folders that decide what is installed, apart from the project's source. Nothing is run."""
         return []
 
     def is_missing(self, place: Place, plan: Plan) -> bool:

@@ -17,11 +17,12 @@ from msgspec.structs import replace
 from nox_stages.environments.installer import BuildTarget
 from nox_stages.environments.managed import folder_of
 from nox_stages.environments.prefix.backend import PrefixBackend
+from nox_stages.environments.uv import local
 from nox_stages.places.place import Place
 from nox_stages.plan.install import InstallPlan
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan
-from nox_stages.project import conda_file, interpreter, required_python
+from nox_stages.project import conda_file, declared, interpreter, required_python
 from nox_stages.project.conda_file import CondaFile
 from nox_stages.project.project import Project
 from nox_stages.settings.install import Install
@@ -58,6 +59,19 @@ class CondaBackend(PrefixBackend):
 
     def own_inputs(self, project: Project, plan: InstallPlan) -> dict[str, object]:
         return {str(plan.settings.conda): _read(project, plan.settings)}
+
+    def own_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        return [project.root / str(plan.settings.conda), *local.own_files(project, plan)]
+
+    def input_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        folder = (project.root / str(plan.settings.conda)).parent
+        found = super().input_files(project, plan)
+        for line in _read(project, plan.settings).pip:
+            if (option := _FILE_OPTION.fullmatch(line)) and "://" not in line:
+                found += [folder / option[2], *declared.with_included(folder, [option[2]])]
+            elif package := _LOCAL_PACKAGE.fullmatch(_PIP_ONLY.sub("", line).strip()):
+                found.append(folder / package[2].strip())
+        return found
 
     def prefix(self, place: Place, plan: Plan) -> Path:
         return folder_of(place, plan)

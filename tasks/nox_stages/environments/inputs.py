@@ -11,7 +11,7 @@ import msgspec
 from nox_stages.environments import sources
 from nox_stages.environments.installer import Installer, LocalDependency
 from nox_stages.plan.install import InstallPlan
-from nox_stages.project import declared, tree
+from nox_stages.project import declared, discovery, tree
 from nox_stages.project.project import Project
 from nox_stages.util import files, fingerprint
 from nox_stages.util.fingerprint import Fingerprint
@@ -68,16 +68,33 @@ def _dynamic_requirement_files(project: Project, listing: list[str]) -> list[str
     """The files from which a build may compute the dependencies. It seldom declares them."""
     if project.states_dependencies:
         return []
-    named = re.findall(r"[\w./-]+\.(?:txt|in)\b", str([project.tool("setuptools", "dynamic"), project.tool("hatch")]))
+    options = files.read_ini(project.root / "setup.cfg")
+    settings = [project.tool("setuptools", "dynamic"), project.tool("hatch"), options.get("options")]
+    settings.append(options.get("options.extras_require"))
+    named = re.findall(r"[\w./-]+\.(?:txt|in)\b", str(settings).replace("\\n", " "))
     return [*named, *filter(sources.is_requirements_file, listing)]
 
 
-def _listed_files(project: Project, plan: InstallPlan, listing: list[str]) -> dict[str, object]:
-    root = project.root
+def _requirement_files(project: Project, plan: InstallPlan, listing: list[str]) -> list[str]:
     named = [*plan.tests.requirements, *plan.tests.constraints, *plan.settings.constraints]
-    if plan.installs_project:
-        named += _dynamic_requirement_files(project, listing)
-    return requirement_lines(root, named) | file_digests(root, ["setup.py", "hatch.toml"])
+    return named + _dynamic_requirement_files(project, listing) if plan.installs_project else named
+
+
+def _listed_files(project: Project, plan: InstallPlan, listing: list[str]) -> dict[str, object]:
+    lines = requirement_lines(project.root, _requirement_files(project, plan, listing))
+    return lines | file_digests(project.root, ["setup.py", "hatch.toml"])
+
+
+def describing_files(project: Project, plan: InstallPlan) -> list[Path]:
+    """The files that say how the project is built and what it and its tests depend on, for any back end."""
+    listing = tree.listing(project)
+    names = [*sources.METADATA, *discovery.files_read(project, plan.settings)]
+    if plan.installs_project and not project.states_dependencies:
+        names += sources.named_by_setup_py(project, listing)
+    lists = _requirement_files(project, plan, listing)
+    if plan.tests.awaits_python:  # any of them may be in a conditional line
+        lists += filter(sources.is_requirements_file, listing)
+    return [*(project.root / name for name in (*names, *lists)), *declared.with_included(project.root, lists)]
 
 
 def requirement_lines(root: Path, names: list[str]) -> dict[str, object]:

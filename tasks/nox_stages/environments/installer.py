@@ -61,6 +61,10 @@ class Installer(ABC):
         """
 
     @abstractmethod
+    def own_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        """The files and folders from which `tracked_inputs` are read, whether or not they exist."""
+
+    @abstractmethod
     def local_dependencies(self, project: Project, plan: InstallPlan) -> list[LocalDependency]:
         """The dependencies that come from disk. An edit to one means a new environment."""
 

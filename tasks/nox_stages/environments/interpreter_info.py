@@ -26,6 +26,7 @@ class InterpreterInfo(msgspec.Struct, frozen=True):
     direct: list[str]  # packages that came from a path or URL, rather than an index
     scripts: dict[str, str]  # console scripts, and their entry points
     layout: InstalledProject | None  # None if the project is not installed
+    local: dict[str, InstalledProject] = {}  # the other packages that were installed from a folder, by that folder
 
     @property
     def minor(self) -> str:

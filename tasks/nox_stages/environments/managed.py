@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from nox_stages.environments import inputs
 from nox_stages.environments.backend import Backend, Environment
 from nox_stages.environments.installer import BuildTarget, Installer
 from nox_stages.environments.refresh import STAMP, Refresh
 from nox_stages.places.place import Place
+from nox_stages.plan.install import InstallPlan
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan
+from nox_stages.project.project import Project
 from nox_stages.util import locks
 
 
@@ -20,6 +23,10 @@ def folder_of(place: Place, plan: Plan) -> Path:
 class ManagedBackend(Backend, Installer):
     def is_missing(self, place: Place, plan: Plan) -> bool:
         return not (folder_of(place, plan) / STAMP).exists()
+
+    def input_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        dependencies = [dependency.path for dependency in self.local_dependencies(project, plan)]
+        return [*inputs.describing_files(project, plan), *self.own_files(project, plan), *dependencies]
 
     def complete(self, place: Place, plan: Plan, policy: Policy, env: Mapping[str, str]) -> Plan:
         """The plan with what only the back end can add, once the place is open."""

@@ -19,6 +19,7 @@ from nox_stages.environments.installer import BuildTarget, LocalDependency
 from nox_stages.environments.managed import folder_of
 from nox_stages.environments.prefix import activation
 from nox_stages.environments.prefix.backend import PrefixBackend
+from nox_stages.environments.uv import local
 from nox_stages.places.place import Place
 from nox_stages.plan.install import InstallPlan
 from nox_stages.plan.plan import Plan
@@ -65,6 +66,13 @@ class PixiBackend(PrefixBackend):
             f"the pixi workspace in {_manifest_name(project)}": [_without_tasks(_manifest(project)), groups],
             **inputs.file_digests(project.root, [_LOCK, _CONFIG]),
         }
+
+    def own_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        scripts = []
+        for table in _with_targets(_features(project, plan.settings)):
+            scripts += files.strings(files.table(table, "activation").get("scripts"))
+        own = [project.root / name for name in (_MANIFEST, _LOCK, _CONFIG, *scripts)]
+        return [*own, *local.own_files(project, plan)]
 
     def local_dependencies(self, project: Project, plan: InstallPlan) -> list[LocalDependency]:
         own = [one for one in _path_dependencies(project, plan.settings).values() if one.path != project.root]
@@ -177,13 +185,16 @@ def _features(project: Project, settings: Install) -> list[dict[str, Any]]:
     return features if details.get("no-default-feature") else [*features, manifest]
 
 
+def _with_targets(features: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The features, and their tables for single platforms."""
+    return [*features, *(target for feature in features for target in files.table(feature, "target").values())]
+
+
 def _path_dependencies(project: Project, settings: Install) -> dict[str, LocalDependency]:
     """By name, for all platforms."""
-    features = _features(project, settings)
-    targets = [target for feature in features for target in files.table(feature, "target").values()]
     return {
         name: LocalDependency(Path(os.path.normpath(project.root / str(value["path"]))), bool(value.get("editable")))
-        for table in (*features, *targets)
+        for table in _with_targets(_features(project, settings))
         for key in ("dependencies", "pypi-dependencies")
         for name, value in files.table(table, key).items()
         if "path" in files.table(value)

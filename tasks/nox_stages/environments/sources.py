@@ -22,7 +22,7 @@ _BUILD_FILES = re.compile(
     r"|(hatch_|pdm_)?build\.py|VERSION|version\.txt)"
 )
 _NOT_BUILD_INPUT = re.compile(r"docs?/.*|[^/]*req[^/]*\.in|requirements/.*")
-_METADATA = ("pyproject.toml", "setup.py", "setup.cfg")
+METADATA = ("pyproject.toml", "setup.py", "setup.cfg", "hatch.toml")
 _TOP_LEVEL = re.compile(r"(?!test)(?:(?:src|python|lib)/)?(\w+/(?=__init__\.py$)|(?!conftest|noxfile)\w+\.py$)")
 _IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 _QUOTED_PATH = re.compile(r"""["']([\w./-]+)["']""")
@@ -58,10 +58,10 @@ def _build_scripts(project: Project, setup_py: str, listing: list[str], packaged
     return [path for path in _under(listing, set(tops) - set(packaged)) if path.endswith(".py")]
 
 
-def _named_by_setup_py(setup_py: str, listing: list[str]) -> list[str]:
+def named_by_setup_py(project: Project, listing: list[str]) -> list[str]:
     """Files that setup.py may read or copy, such as a list of dependencies: it quotes every part of their paths."""
-    parts = {part for path in _QUOTED_PATH.findall(setup_py) for part in path.split("/")}
-    named = (path for path in listing if parts.issuperset(path.split("/")) and path not in _METADATA)
+    parts = {part for path in _QUOTED_PATH.findall(project.read_setup_py()) for part in path.split("/")}
+    named = (path for path in listing if parts.issuperset(path.split("/")) and path not in METADATA)
     return [path for path in named if not _DESCRIPTIVE.search(path) and not is_requirements_file(path)]
 
 
@@ -100,7 +100,7 @@ def of_project(
         if _is_pure_backend(project)
         else [*_compiler_inputs(listing), *_build_scripts(project, setup_py, listing, packaged)]
     )
-    found += _named_by_setup_py(setup_py, listing) + _copied_by_backend(project, listing)
+    found += named_by_setup_py(project, listing) + _copied_by_backend(project, listing)
     if not wheel:
         # Cython and mypyc compile plain modules too, and the result is imported in their place.
         return found + [re.sub(r"\.[^/]*$", ".py", path) for path in extensions]
@@ -120,7 +120,7 @@ def top_level(listing: list[str], packaged: list[str]) -> list[str]:
 def of_dependency(listing: list[str], *, editable: bool) -> list[str]:
     """The build inputs of a dependency that is a folder."""
     if editable:
-        return [*_compiler_inputs(listing), *_METADATA]
+        return [*_compiler_inputs(listing), *METADATA]
     return [path for path in listing if not path.endswith((*EXTENSIONS, ".pyc")) and path[0] != "."]
 
 

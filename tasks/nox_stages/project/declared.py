@@ -38,6 +38,13 @@ def in_groups(project: Project, names: Iterable[str]) -> list[str]:
         return [item for items in groups.values() for item in files.strings(items)]
 
 
+def in_metadata(project: Project) -> list[str]:
+    """The requirements in [project], with those of every extra."""
+    metadata = files.table(project.pyproject, "project")
+    extras = in_extras(project, files.table(metadata, "optional-dependencies"))
+    return [*files.strings(metadata.get("dependencies")), *extras]
+
+
 def own_extras(project: Project, requirements: Iterable[str]) -> list[str]:
     """The extras that requirements such as `mylib[gpu]` ask of the project itself."""
     return [extra for item in requirements if name_of(item) == project.name for extra in _name_and_extras(item)[1]]

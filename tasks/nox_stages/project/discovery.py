@@ -35,7 +35,7 @@ _NOT_FOUND = TestDependencies(origin="nowhere (no test group, extra, requirement
 
 
 def find(project: Project, install: Install, python: Interpreter | None) -> TestDependencies:
-    if (install.groups, install.extras, install.requirements) != (None, None, None):
+    if _is_set(install):
         return _from_settings(project, install)
     found = next(_candidates(project, python), _NOT_FOUND)
     # Where [project] does not say what the code needs, requirements.txt usually does.
@@ -44,6 +44,18 @@ def find(project: Project, install: Install, python: Interpreter | None) -> Test
         return found
     origin = _PLAIN_FILE if found is _NOT_FOUND else f"{_PLAIN_FILE} and {found.origin}"
     return msgspec.structs.replace(found, origin=origin, requirements=(_PLAIN_FILE, *found.requirements))
+
+
+def files_read(project: Project, install: Install) -> list[str]:
+    """Other tools' settings that `find` may read, and the lists that it would have found if they were there."""
+    if _is_set(install):
+        return []
+    lists = [pattern.format(name) for name in (*TEST_NAMES, *DEV_NAMES) for pattern in _FILE_PATTERNS]
+    return ["tox.ini", "tox.toml", *(name for name in (*lists, _PLAIN_FILE) if not (project.root / name).exists())]
+
+
+def _is_set(install: Install) -> bool:
+    return (install.groups, install.extras, install.requirements) != (None, None, None)
 
 
 def _candidates(project: Project, python: Interpreter | None) -> Iterator[TestDependencies]:

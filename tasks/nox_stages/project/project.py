@@ -60,6 +60,10 @@ class Project(msgspec.Struct, frozen=True):
         path = self.root / "setup.py"
         return files.read_text(path, errors="replace") if path.is_file() else ""
 
+    def at(self, folder: Path) -> "Project":
+        """Another project that this one installs from a folder, such as a member of its workspace."""
+        return msgspec.structs.replace(self, root=folder, pyproject=files.read_toml(folder / "pyproject.toml"))
+
     def tool(self, *keys: str) -> dict[str, Any]:
         return files.table(self.pyproject, "tool", *keys)
 

@@ -36,11 +36,15 @@ def top(root: Path) -> Path:
     return Path(os.path.normpath(root / (lock_file(root) or "uv.lock"))).parent
 
 
+def root_of(root: Path) -> Path:
+    """The root of the workspace that the project is a member of, with or without a lock file. Else its own."""
+    return next((folder for folder in root.parents if root in members(folder, _readable_settings(folder))), root)
+
+
 def settings_for(root: Path) -> dict[str, object]:
     """The settings that uv would read in this folder: the nearest ones, from the root of any workspace upwards."""
     folders = [root, *root.parents]
-    start = next((folder for folder in root.parents if root in members(folder, _readable_settings(folder))), root)
-    for folder in folders[folders.index(start) :]:
+    for folder in folders[folders.index(root_of(root)) :]:
         if os.path.isfile(folder / "uv.toml"):
             return files.read_toml(folder / "uv.toml")
         if settings := _readable_settings(folder):

@@ -24,9 +24,10 @@ def _origin(distribution: metadata.Distribution) -> dict[str, Any]:
         return {}
 
 
-def _comes_from(distribution: metadata.Distribution, root: str) -> bool:
-    url = str(_origin(distribution).get("url"))
-    return url.startswith("file:") and os.path.realpath(url2pathname(urlsplit(url).path)) == os.path.realpath(root)
+def _source_folder(distribution: metadata.Distribution) -> str | None:
+    origin = _origin(distribution)
+    url = str(origin.get("url"))
+    return url2pathname(urlsplit(url).path) if url.startswith("file:") and "dir_info" in origin else None
 
 
 def _name(distribution: metadata.Distribution) -> str:
@@ -82,6 +83,7 @@ def main(root: str, project: str) -> None:
     direct = []
     scripts: dict[str, str] = {}
     layout = None
+    local = {}
     for distribution in metadata.distributions():
         name = _name(distribution)
         if not name or name in packages:
@@ -92,8 +94,11 @@ def main(root: str, project: str) -> None:
         for entry in distribution.entry_points:
             if entry.group == "console_scripts":
                 scripts.setdefault(entry.name, entry.value)
-        if name == project or _comes_from(distribution, root):
+        folder = _source_folder(distribution)
+        if name == project or (folder and os.path.realpath(folder) == os.path.realpath(root)):
             layout = {"name": name, **_installed_layout(distribution)}
+        elif folder:
+            local[folder] = {"name": name, **_installed_layout(distribution)}
     info = {
         "executable": sys.executable,
         "version": platform.python_version(),
@@ -104,6 +109,7 @@ def main(root: str, project: str) -> None:
         "direct": direct,
         "scripts": scripts,
         "layout": layout,
+        "local": local,
     }
     print("\n" + json.dumps(info))
 

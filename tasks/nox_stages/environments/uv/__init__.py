@@ -96,6 +96,9 @@ class UvBackend(ManagedBackend):
                 tracked["the Python that runs Nox"] = [sys.base_prefix, sys.version]
         return tracked
 
+    def own_files(self, project: Project, plan: InstallPlan) -> list[Path]:
+        return [*local.own_files(project, plan), project.root / ".python-version"]
+
     def local_dependencies(self, project: Project, plan: InstallPlan) -> list[LocalDependency]:
         return local.dependencies(project, plan)
 

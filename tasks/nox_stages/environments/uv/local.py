@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -53,18 +53,35 @@ def workspace_root(project: Project, plan: InstallPlan) -> Path:
     return workspace.top(project.root) if plan.lock else project.root
 
 
-def _from_uv_settings(folder: Path, settings: dict[str, object]) -> Iterator[LocalDependency]:
+def _path_sources(folder: Path, settings: dict[str, object]) -> Iterator[LocalDependency]:
     for value in files.table(settings, "sources").values():
         for source in map(files.table, value if isinstance(value, list) else [value]):
             if path := _existing_path(folder, str(source.get("path", ""))):
                 yield LocalDependency(path, bool(source.get("editable")))
-    yield from (LocalDependency(member, True) for member in workspace.members(folder, settings))
+
+
+def _named_paths(folder: Path, requirements: Iterable[str]) -> Iterator[LocalDependency]:
+    for match in filter(None, map(_PATH.fullmatch, requirements)):
+        is_path = match[1] or re.search(r"[/\\]|^\.|\.whl\s*$", match[2])  # a bare word is a package's name
+        if is_path and (path := _existing_path(folder, match[2])):
+            yield LocalDependency(path, bool(match[1]))
+
+
+def _members_in_use(project: Project, requirements: list[str]) -> list[LocalDependency]:
+    """The members of the workspace that the requirements lead to."""
+    top = workspace.root_of(project.root)
+    folders = [top, *workspace.members(top, workspace.settings_in(top))]
+    unused = {member.name: member for member in map(project.at, folders) if member.name not in ("", project.name)}
+    wanted = [*map(declared.name_of, requirements)] if project.states_dependencies else [*unused]
+    found = []
+    while wanted:
+        if member := unused.pop(wanted.pop(), None):
+            found.append(LocalDependency(member.root, True))
+            wanted += map(declared.name_of, declared.in_metadata(member)) if member.states_dependencies else unused
+    return sorted(found, key=lambda dependency: dependency.path)
 
 
 def dependencies(project: Project, plan: InstallPlan) -> list[LocalDependency]:
-    found = list(_from_uv_settings(project.root, project.tool("uv")))
-    if (top := workspace_root(project, plan)) != project.root:
-        found += _from_uv_settings(top, workspace.settings_in(top))
     requirements = [
         *files.strings(files.table(project.pyproject, "project").get("dependencies")),
         *declared.in_extras(project, plan.tests.extras),
@@ -73,11 +90,21 @@ def dependencies(project: Project, plan: InstallPlan) -> list[LocalDependency]:
         *plan.settings.packages,
         *_requirement_lines(project, plan),
     ]
-    for match in filter(None, map(_PATH.fullmatch, requirements)):
-        is_path = match[1] or re.search(r"[/\\]|^\.|\.whl\s*$", match[2])  # a bare word is a package's name
-        if is_path and (path := _existing_path(project.root, match[2])):
-            found.append(LocalDependency(path, bool(match[1])))
-    return [dependency for dependency in dict.fromkeys(found) if dependency.path != project.root]
+    top = workspace.root_of(project.root)
+    pending = [
+        *_path_sources(project.root, project.tool("uv")),
+        *_path_sources(top, workspace.settings_in(top)),
+        *_members_in_use(project, requirements),
+        *_named_paths(project.root, requirements),
+    ]
+    found: list[LocalDependency] = []
+    while pending:
+        dependency = pending.pop(0)
+        if dependency.path != project.root and dependency not in found:
+            found.append(dependency)
+            if dependency.path.is_dir():  # uv follows its sources too
+                pending += _path_sources(dependency.path, workspace.settings_in(dependency.path))
+    return found
 
 
 def _indexes(project: Project, plan: InstallPlan, env: Mapping[str, str]) -> list[Path]:
@@ -97,11 +124,17 @@ def _archives_in(index: Path) -> list[tuple[str, int, int]]:
     return [(str(path), path.stat().st_mtime_ns, path.stat().st_size) for path in archives]
 
 
+def own_files(project: Project, plan: InstallPlan) -> list[Path]:
+    top = workspace.root_of(project.root)
+    locks = [project.root / "uv.lock", top / "uv.lock"] if plan.lock else []
+    return [project.root / "uv.toml", top / "uv.toml", top / "pyproject.toml", *locks, *_indexes(project, plan, {})]
+
+
 def tracked_inputs(project: Project, plan: InstallPlan, env: Mapping[str, str]) -> dict[str, object]:
     root = project.root
     tracked = inputs.file_digests(root, ["uv.toml", *filter(None, [lock_file(project, plan)])])
-    if (top := workspace_root(project, plan)) != root:
-        tracked["[tool.uv] of the workspace"] = workspace.settings_in(top)
+    if (top := workspace.root_of(root)) != root:
+        tracked["[tool.uv] of the workspace"] = [workspace.settings_in(top), workspace.settings_for(root)]
     lists = [path for name in _LISTS_IN_VARIABLES for path in env.get(name, "").split()]
     tracked |= inputs.requirement_lines(root, lists)
     for index in _indexes(project, plan, env):
