@@ -191,4 +191,15 @@ def flaky(bench):
     yield at_most(0.2, "30 `flaky` repeats of a torch test, with `preload`", "without", [ours()], [theirs()])
 
 
-CASES = [cold_torch, warm_itsdangerous, child_python, report, watch, flaky]
+@needs_torch
+def isolate(bench):
+    files = {f"tests/unit/test_{number}.py": ONE_TORCH_TEST for number in range(30)}
+    project = Project(bench.home / "isolate").make(files, PRELOAD + 'isolate = "file"\n', TORCH)
+    ours = bench.command(project, "nox", "-s", "unit")
+    ours()
+    by_hand = [bench.command(project, programs_of(project) / "pytest", name) for name in files]
+    theirs = sum(run() for run in by_hand)
+    yield at_most(0.2, "30 isolated torch files, with `preload`", "30 cold pytests", [ours()], [theirs])
+
+
+CASES = [cold_torch, warm_itsdangerous, child_python, report, watch, flaky, isolate]

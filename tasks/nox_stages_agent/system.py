@@ -221,14 +221,19 @@ def die_with_parent() -> None:
         _prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
 
 
-def reap_orphans(spare: set[int]) -> None:
-    """Collect adopted processes that have ended, or tests that wait for one to vanish would hang."""
+def reap_orphans(spare: set[int]) -> list[int]:
+    """Collect adopted processes that have ended, or tests that wait for one to vanish would hang.
+
+    Returns their exit statuses.
+    """
+    statuses: list[int] = []
     if sys.platform == "linux":
         with suppress(ChildProcessError):
             while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) is not None:
                 if ended.si_pid in spare:
-                    return
-                os.waitpid(ended.si_pid, 0)
+                    break
+                statuses.append(os.waitstatus_to_exitcode(os.waitpid(ended.si_pid, 0)[1]))
+    return statuses
 
 
 def _ending(status: int, usage: Any) -> tuple[int, int]:

@@ -41,7 +41,7 @@ class FakePytest:
 
 
 class FakeLaunch:
-    """Also the monitor's process group. `after` is the stage's previous launch."""
+    """Also the monitor's process group. `after` is the stage's previous launch, which `has_successor`."""
 
     chosen_port = lost_hosts = None
 
@@ -50,10 +50,18 @@ class FakeLaunch:
         self.number = after.number + 1 if after else 1
         self.events = after.events if after else []
         self.scheduler = after.scheduler if after else Scheduler(job, self.events.append)
+        if not after:
+            if job.command:
+                self.scheduler.admit([CollectedTest(job.command)])
+            self.scheduler.start(self.number)
         self.monitor = kind(
             LaunchContext(job, self.number, self.scheduler, self, self.events.append, lambda: self.time)
         )
         self.monitor.begin()
+
+    def has_successor(self):
+        self.scheduler.finish(self.number, self.monitor.restart_reason)
+        return self.scheduler.start(self.number + 1) is not None
 
     def stacks(self, pid=None):
         return {}

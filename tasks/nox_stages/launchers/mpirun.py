@@ -17,7 +17,7 @@ class Mpirun(ClusterLauncher):
     install_hint = 'Add "mpich" to the test dependencies, or put your MPI on PATH.'
 
     def violations(self, stage: LaunchSettings) -> Iterator[tuple[str, str]]:
-        if stage.nodes > 1 and stage.devices:
+        if stage.devices and self.spans_machines(stage):
             yield "devices", "are chosen on this machine only. Use srun, or remove the key."
 
     def args(self, stage: LaunchSettings, ranks: int, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:

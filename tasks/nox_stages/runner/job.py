@@ -101,4 +101,5 @@ def build(
         measure=scope.measure(context),
         hook_in_path=environment.activation.hook_on_pythonpath,
         preload=preload,
+        isolate=None if stage.runs_commands else stage.isolate,
     )

@@ -17,7 +17,7 @@ from nox_stages_agent.protocol.job import RANK_VARIABLES
 
 Violation = tuple[str, str]  # a key, and what is wrong with it
 Rule = Callable[[Stage, dict[str, object]], Iterable[Violation]]  # takes a stage and its own table
-_PYTEST_KEYS = ("tests", "marker", "ignore", "pytest-args", "workers", "preload", "random-order")
+_PYTEST_KEYS = ("tests", "marker", "ignore", "pytest-args", "workers", "preload", "random-order", "isolate", "per-test")
 _COVERAGE_FILE_VARIABLES = (
     "COVERAGE_FILE",
     "COVERAGE_RCFILE",

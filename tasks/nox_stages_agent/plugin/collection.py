@@ -12,7 +12,7 @@ from nox_stages_agent.plugin import compat, dependencies, timeouts
 from nox_stages_agent.plugin.dependencies import Marks
 from nox_stages_agent.plugin.outcomes import printable
 from nox_stages_agent.plugin.parameters import SCALARS, Digests, closure_of, is_ordered_by_address
-from nox_stages_agent.protocol.identity import CollectedTest, is_generated, without_numbers
+from nox_stages_agent.protocol.identity import CollectedTest, file_of, is_generated, without_numbers
 
 ORIGINAL_ID = pytest.StashKey[str]()
 _SCOPES = {"session": 0, "package": 0, "module": 1, "class": 2}
@@ -56,6 +56,15 @@ def describe(items: list[pytest.Item], marks: list[Marks]) -> list[CollectedTest
             )
         )
     return tests
+
+
+def paths_of(tests: list[CollectedTest], items: list[pytest.Item]) -> dict[str, list[str]]:
+    """The paths behind the file in each id. Outside pytest's root folder, an id does not give its path away."""
+    pairs = dict.fromkeys((file_of(test.id), item.path) for test, item in zip(tests, items, strict=True))
+    paths: dict[str, list[str]] = {}
+    for file, path in pairs:
+        paths.setdefault(file, []).append(str(path))
+    return paths
 
 
 def _unique_ids(items: list[pytest.Item]) -> list[str]:

@@ -44,6 +44,8 @@ def _own_chains(item: pytest.Item, test: str, marks: Marks) -> Iterator[str]:
     # `depends()` is called inside a test, where nothing shows what it names.
     if (module := getattr(item, "module", None)) and vars(module).keys() & {"depends", "pytest_dependency"}:
         yield file_of(test)
+    if item.path.suffix == ".ipynb":  # its cells share a kernel
+        yield file_of(test)
     if has_position(marks):
         yield "order"
 

@@ -94,7 +94,8 @@ class Reporter:
             options.hide_summary(self._config)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        return self._selector.ignores(str(collection_path)) or None
+        path = str(collection_path)
+        return self._selector.ignores(path) or self._selector.is_for_another_launch(path) or None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -130,7 +131,7 @@ class Reporter:
             self._config.pluginmanager.register(limits, "nox-stages-call-limits")
         self._refuse_foreign_mpi()
         self._save_now_and_then()
-        answer = self._link.ask(messages.Collected(tests), messages.RunTests)
+        answer = self._link.ask(messages.Collected(tests, collection.paths_of(tests, items)), messages.RunTests)
         positions = {items[position]: position for position in answer.positions}
         self._planned_ids = dict(zip(positions, answer.ids, strict=True))
         self._progress.expect(positions)

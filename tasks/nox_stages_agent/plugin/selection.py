@@ -33,6 +33,8 @@ class Selector:
         whole = [path for tests in self._others if tests.marker is None for path in tests.paths]
         self._excluded = [*map(_absolute, selection.never), *whole]
         self._roots: list[str] = []
+        self._files = {Path(file) for file in selection.files or ()}
+        self._folders = {folder for file in self._files for folder in file.parents}
         self.user_paths: list[str] = []
         self.narrowed = False
         self.colour = selection.colour
@@ -71,7 +73,7 @@ class Selector:
             chosen = self._own.paths or self._config.args
         # pytest collects what it is given even if it is to be ignored, as with `testpaths`.
         kept = [path for path in dict.fromkeys(chosen) if not self.ignores(_absolute(path))]
-        self._config.args[:] = kept
+        self._config.args[:] = [path for path in kept if not self.is_for_another_launch(_absolute(path))]
         return bool(kept) or not self.user_paths
 
     def _our_part_of(self, given: str) -> list[str]:
@@ -83,6 +85,14 @@ class Selector:
 
     def ignores(self, path: str) -> bool:
         return any(_within(path, excluded) for excluded in self._excluded)
+
+    def is_for_another_launch(self, path: str) -> bool:
+        """Whether this launch collects only some files, and a path or test id does not lead to any of them."""
+        if self._selection.files is None:
+            return False
+        file = Path(path.partition("::")[0])
+        is_package = file.name == "__init__.py" and file.parent in self._folders  # pytest 7 collects it by that file
+        return not (is_package or file in self._files or file in self._folders)
 
     def keeps(self, item: pytest.Item, original_id: str) -> bool:
         names = {"::".join([str(item.path), *test.split("::", 1)[1:]]) for test in (item.nodeid, original_id)}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 # Its value is "<agent's folder><os.pathsep><launch folder>". Empty means "leave this process alone".
 JOB_VARIABLE = "NOX_STAGES_JOB"
@@ -57,6 +57,7 @@ class Selection(NamedTuple):
     never: list[str]  # paths and ids that are never collected
     user_args: list[str]
     colour: bool = False
+    files: Sequence[str] | None = None  # the only ones that this launch collects
 
 
 class KnownFailure(NamedTuple):
@@ -138,6 +139,7 @@ class Job(NamedTuple):
     drops_missing: bool = False  # whether a test of `only` that is gone is left out, rather than not run
     reuse: Reuse | None = None
     preload: Preload | None = None
+    isolate: Literal["file", "test"] | None = None
 
 
 def extended(env: Mapping[str, str], extend: Extensions) -> dict[str, str]:

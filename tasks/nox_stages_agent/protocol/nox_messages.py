@@ -107,6 +107,7 @@ class Planned(NamedTuple):
     unordered: Sequence[str] = ()
     reused: Sequence[str] = ()  # those that the job's `reuse` kept from running
     parameters: dict[str, str] | None = None  # with `reuse`: a digest for each test that has some
+    units: Sequence[Sequence[str]] = ()  # `tests` and `reused`; tests of different units never share a process
 
 
 class Attempted(NamedTuple):

@@ -4,7 +4,7 @@ A session goes: `PytestHello`, `Configured`, `Collected`, then `TestStarted` and
 `LoopEnded`, `SessionFinished`, `Exiting`. pytest waits after each message that names an answer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nox_stages_agent.protocol.identity import CollectedTest
@@ -72,6 +72,7 @@ class Collected(NamedTuple):
     """Answered by `RunTests`."""
 
     tests: list[CollectedTest]
+    paths: Mapping[str, Sequence[str]] = {}  # for the file in each id, what pytest must collect
 
 
 class RunTests(NamedTuple):

@@ -26,7 +26,7 @@ class Launch:
     def __init__(self, job: Job, number: int, scheduler: Scheduler, nox: NoxLink) -> None:
         self._job = job
         self._nox = nox
-        self._scheduler, self._completed_before = scheduler, scheduler.completed
+        self._scheduler, self._number = scheduler, number
         self.needs_cold_start = False
         self._inbox = inbox = Inbox[LaunchMessage]()
         self._folder = folder = launch_files.folder_of(job.work, number)
@@ -56,7 +56,8 @@ class Launch:
                 },
                 file,
             )
-        launch_files.write(folder, launch_files.SELECTION_FILE, job.selection)
+        selection = job.selection and job.selection._replace(files=self._scheduler.batches[self._number].files)
+        launch_files.write(folder, launch_files.SELECTION_FILE, selection)
 
     def run(self) -> str | None:
         """Returns why tests may be left, or None if they must not get another launch."""
@@ -94,7 +95,7 @@ class Launch:
     @property
     def is_void(self) -> bool:
         """Whether a cold start takes its place, since it had completed no test. It then leaves nothing."""
-        return self.needs_cold_start and self._scheduler.completed == self._completed_before
+        return self.needs_cold_start and not self._scheduler.completed[self._number]
 
     def _step(self) -> None:
         message, sender = self._inbox.take(0.1)

@@ -1,10 +1,8 @@
 """Takes one order from Nox: run a stage or a tool such as the installer, or keep the pool of `preload`."""
 
-import itertools
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol import nox_messages as messages
@@ -48,41 +46,35 @@ def serve_nox() -> None:
 
 
 def _run_stage(jobs: list[Job], nox: NoxLink) -> None:
-    numbers = itertools.count(1)
+    number = 1
     for position, job in enumerate(jobs):
         if not nox.cancelled and (position == 0 or job.spent + nox.now() < job.timeout):
-            _run_job(job, position, numbers, nox)
+            number = _run_job(job, position, number, nox)
 
 
-def _run_job(job: Job, position: int, numbers: Iterator[int], nox: NoxLink) -> None:
+def _run_job(job: Job, position: int, first_number: int, nox: NoxLink) -> int:
+    """Returns the number of the next launch."""
     from nox_stages_agent.supervisor.launch import Launch
     from nox_stages_agent.supervisor.scheduler import Scheduler
 
     scheduler = Scheduler(job, nox.emit)
     if job.command:
         scheduler.admit([CollectedTest(job.command)])
-    reason: str | None = ""
-    is_due = not job.command or bool(scheduler.batch.tests)
-    for number in numbers if is_due else ():
-        batch, before = scheduler.batch, scheduler.completed
-        nox.emit(
-            messages.LaunchStarted(
-                number, batch.purpose, batch.due, len(batch.tests) - batch.due, reason or "", position
-            )
-        )
+    number = first_number
+    while not nox.cancelled and (batch := scheduler.start(number)):
+        related = len(batch.tests) - batch.due
+        nox.emit(messages.LaunchStarted(number, batch.purpose, batch.due, related, batch.reason, position))
         launch = Launch(job, number, scheduler, nox)
         reason = launch.run()
         job = job._replace(preload=None) if launch.needs_cold_start else job
         if launch.is_void:
             reason = Launch(job, number, scheduler, nox).run()
-        if nox.cancelled or not scheduler.next_batch():
-            break
-        # A launch that completed no test would only do the same again.
-        if reason is None or scheduler.completed == before:
-            scheduler.give_up()
-            break
+        if not nox.cancelled:
+            scheduler.finish(number, reason)
+        number += 1
     if scheduler.pytest_cache and scheduler.failing:
         last_failed.add(scheduler.pytest_cache, scheduler.failing)
+    return number
 
 
 def _run_tool(task: messages.RunTool, nox: NoxLink) -> None:
@@ -99,12 +91,26 @@ def _run_tool(task: messages.RunTool, nox: NoxLink) -> None:
             status = message.status
     nox.emit(messages.ToolExited(status, None if status is None else system.describe_death(status, oom_kills)))
     if status == 0 and task.linger:  # what a `before` command started serves the stage
-        nox.emit(messages.Lingering(tree.has_processes()))
-        while not nox.cancelled:
-            inbox.take(0.1)
-            tree.reap()
+        _keep_services(tree, inbox, nox)
     with inbox.unthrottled():
         tree.end()
     for left in inbox.remaining():
         if isinstance(left, Output):
             nox.emit(left)
+
+
+def _keep_services(tree: ProcessTree, inbox: Inbox[Exited], nox: NoxLink) -> None:
+    """Pass on what the processes that a `before` command left print, and report their end."""
+    is_serving, has_reported = tree.has_processes(), False
+    nox.emit(messages.Lingering(is_serving))
+    is_last_look = False
+    while not is_last_look:
+        is_last_look = nox.cancelled
+        message, _ = inbox.take(0 if is_last_look else 0.1)
+        if isinstance(message, Output):
+            nox.emit(message)
+        for status in filter(None, tree.reap()):
+            nox.emit(messages.ToolExited(status, system.describe_exit(status)))
+            has_reported = True
+    if is_serving and not has_reported and not tree.has_processes():
+        nox.emit(messages.ToolExited(0, "has ended"))

@@ -119,8 +119,9 @@ class ProcessTree:
                     else:
                         child.stdin.close()
 
-    def reap(self) -> None:
-        system.reap_orphans(self._running())
+    def reap(self) -> list[int]:
+        """Returns the exit statuses of the orphans that have ended."""
+        return system.reap_orphans(self._running())
 
     def _running(self) -> set[int]:
         return {child.pid for child in self._children if child.is_running}

@@ -1,12 +1,12 @@
 """From attempts to outcomes, through the real scheduler, and on into the JUnit file."""
 
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from launches import job
 from nox_stages.results import junit, record, verdict
 from nox_stages.results.record import Attempt, Problem
 from nox_stages_agent.protocol.identity import CollectedTest
@@ -38,17 +38,17 @@ def play(happen, known, retries, maxfail):
             listed = "" if event.known is None else "listed"
             seen[event.test].append(Attempt(launch=event.launch, outcome=event.outcome, duration=0, known=listed))
 
-    job = SimpleNamespace(known=known, retries=retries, only=None, shard=None, seed=None, reuse=None)
-    scheduler = Scheduler(job, emit)
+    scheduler = Scheduler(job(known=known, retries=retries), emit)
     scheduler.maxfail = maxfail
-    scheduler.admit(list(map(CollectedTest, TESTS)))
-    launch = 0
-    while scheduler.next_batch():
-        launch += 1
+    launch = 1
+    while scheduler.start(launch):
         assert launch < 100
-        for test in scheduler.batch.tests[: 2 if launch == 1 else None]:
+        tests = list(scheduler.assign(launch, list(map(CollectedTest, TESTS)), {}))
+        for test in tests[: 2 if launch == 1 else None]:
             ranks = sorted(happen(test), key=lambda outcome: outcome not in BAD)
             scheduler.record(test, (launch, None), 0, [RankResult(outcome, "boom") for outcome in ranks])
+        scheduler.finish(launch, "")
+        launch += 1
     return seen
 
 

@@ -14,7 +14,7 @@ from nox_stages_agent.protocol.rank_messages import Exited
 from nox_stages_agent.supervisor.inbox import Disconnected, Peer
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
 from nox_stages_agent.supervisor.process_group import ProcessGroup, StacksByRank
-from nox_stages_agent.supervisor.scheduler import Scheduler
+from nox_stages_agent.supervisor.scheduler import Batch, Scheduler
 
 GRACE_SECONDS = 5  # for the other ranks, once one has failed
 _OUTPUT_TAIL = 8000
@@ -63,6 +63,10 @@ class Monitor(ABC):
     @abstractmethod
     def conclude(self) -> None:
         """Record what is still open, now that no more messages will come."""
+
+    @property
+    def batch(self) -> Batch:
+        return self.scheduler.batches[self.number]
 
     def is_done(self) -> bool:
         return self.is_stopped or len(self.ended) == self.group.size
@@ -155,7 +159,7 @@ class Monitor(ABC):
 
     def restart_after(self, test: str, what_it_did: str) -> None:
         self.restart_reason = self.restart_reason or f"{test} {what_it_did}"
-        self.scheduler.note_restart_after(test)
+        self.scheduler.note_restart_after(self.number, test)
 
     def _is_listed(self, error: SharedError) -> bool:
         return bool(error.scope) and self.scheduler.excusing(error.scope, error.result) is not None
@@ -165,7 +169,7 @@ class Monitor(ABC):
         for error in errors:
             if not self._is_listed(error):
                 by_scope.setdefault(error.scope, []).append(error.result)
-        is_rerun = self.scheduler.batch.purpose in ("retry", "skipped")
+        is_rerun = self.batch.purpose in ("retry", "skipped")
         for scope, results in by_scope.items():
             headline, when = results[0].message.partition("\n")[0], " after a retry of only some tests" * is_rerun
             self.scheduler.problem(f"the teardown of {scope or 'the session'} failed{when}: {headline}", results)

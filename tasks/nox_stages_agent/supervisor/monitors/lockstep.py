@@ -123,7 +123,7 @@ class LockstepMonitor(PytestMonitor):
         for one, finish in finishes.items():
             one.completed.append(running.test)
             one.unconfirmed = one.unconfirmed + 1 if self._is_out_of_step and one.unconfirmed else finish.unconfirmed
-        proceed = not why_restart and (self.scheduler.batch.purpose != "continue" or self.scheduler.failures_left > 0)
+        proceed = not why_restart and (self.batch.purpose != "continue" or self.scheduler.failures_left > 0)
         if why_restart:
             self.restart_after(running.test, why_restart)
         if not proceed:

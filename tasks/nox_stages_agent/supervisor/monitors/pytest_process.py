@@ -1,5 +1,7 @@
 """What is known of one pytest process: the only one, a rank, an xdist worker, or the workers' controller."""
 
+from collections.abc import Mapping, Sequence
+
 from nox_stages_agent.protocol.identity import CollectedTest
 from nox_stages_agent.protocol.pytest_messages import PytestHello, SessionFinished, ToPytest
 from nox_stages_agent.supervisor.captures import Captures
@@ -13,6 +15,7 @@ class PytestProcess:
         self.name = name
         self.rank, self.worker, self.pid, self.entry = hello.rank, hello.worker, hello.pid, hello.entry
         self.collected: list[CollectedTest] | None = None
+        self.paths: Mapping[str, Sequence[str]] = {}  # of the files that it collected
         self.tests: dict[int, str] = {}  # those that it is to run, by position in its collection
         self.expected_to_fail: set[str] = set()
         self.completed: list[str] = []

@@ -92,8 +92,8 @@ class PytestMonitor(Monitor):
                 self._on_configured(process, message)
             case messages.NotCollected():
                 self._on_not_collected(process, message)
-            case messages.Collected(tests):
-                process.collected = tests
+            case messages.Collected(tests, paths):
+                process.collected, process.paths = tests, paths
                 self.on_collected(process)
             case messages.LoopEnded():
                 self.on_loop_ended(process)
@@ -122,7 +122,7 @@ class PytestMonitor(Monitor):
                 unexpected(message)
 
     def _on_hello(self, peer: Peer, hello: messages.PytestHello) -> None:
-        job, scheduler, batch = self.job, self.scheduler, self.scheduler.batch
+        job, scheduler, batch = self.job, self.scheduler, self.batch
         name = f"xdist worker {hello.worker}" if hello.worker else self.name_of(hello.rank)
         self.processes[peer] = process = PytestProcess(peer, hello, name)
         if len(self.mains()) == self.group.size:
@@ -155,6 +155,9 @@ class PytestMonitor(Monitor):
         self.keep_failures()
 
     def _on_not_collected(self, process: PytestProcess, message: messages.NotCollected) -> None:
+        if self.batch.files is not None:  # its tests are missed, so the next launch collects all files
+            process.send(messages.Decision(True))
+            return
         result = self.on_rank(process.rank, message.result)
         known = self.scheduler.excusing(message.test, result) if result.outcome == "failed" else None
         process.send(messages.Decision(known is not None))
@@ -176,7 +179,7 @@ class PytestMonitor(Monitor):
         assert theirs is not None
         self.reach("tests")
         if self._first_collection is None:
-            self._first_collection, self._batch = theirs, self.scheduler.assign(theirs)
+            self._first_collection, self._batch = theirs, self.scheduler.assign(self.number, theirs, process.paths)
         first = self._first_collection
         matches = identity.match(first, theirs)
         tests = {test: first[position] for test, position in self._batch.items() if first[position].id in matches}

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launches import job
-from nox_stages_agent.protocol.identity import CollectedTest
-from nox_stages_agent.protocol.nox_messages import Attempted, StageProblem
+from nox_stages_agent.protocol.identity import CollectedTest, file_of
+from nox_stages_agent.protocol.nox_messages import Attempted, Planned, StageProblem
 from nox_stages_agent.protocol.outcomes import RankResult
 from nox_stages_agent.supervisor.scheduler import Scheduler
 
@@ -14,28 +14,41 @@ from nox_stages_agent.supervisor.scheduler import Scheduler
 class Stage:
     """Tests are named by one letter, and lie in one file unless a `CollectedTest` says otherwise."""
 
-    def __init__(self, tests, *, retries=1, known=(), only=None):
+    def __init__(self, tests, *, retries=1, known=(), **fields):
         self.events = []
-        self.scheduler = Scheduler(
-            job(listed=[f"t.py::{name}" for name in known], retries=retries, only=only), self.events.append
-        )
-        self.scheduler.admit([CollectedTest(f"t.py::{test}") if isinstance(test, str) else test for test in tests])
-        self.launch = 0
+        listed = [f"t.py::{name}" for name in known]
+        self.scheduler = Scheduler(job(listed=listed, retries=retries, **fields), self.events.append)
+        self.tests = [CollectedTest(f"t.py::{test}") if isinstance(test, str) else test for test in tests]
+        self.launch = 1  # the one that is next
+        self.batch = None
+
+    def collect(self, tests=None):
+        """Start the next launch. Returns the positions of the tests that it was given."""
+        assert not self.is_over
+        paths = {file_of(test.id): [f"/{file_of(test.id)}"] for test in self.tests}
+        positions = self.scheduler.assign(self.launch, list(self.tests if tests is None else tests), paths)
+        self.batch = self.scheduler.batches[self.launch]
+        return positions
+
+    def finish(self):
+        self.scheduler.finish(self.launch, "")
+        self.launch += 1
 
     def run(self, **outcomes):
         """One launch, which a crash ends. Returns the tests that it was given."""
-        assert self.scheduler.next_batch()
-        self.launch += 1
-        for test in self.scheduler.batch.tests:
+        tests = self.collect()
+        for test in tests:
             outcome = outcomes.get(test.partition("::")[2], "passed")
             self.scheduler.record(test, (self.launch, None), 0, [RankResult(outcome, test)])
             if outcome == "crashed":
+                self.scheduler.note_restart_after(self.launch, test)
                 break
-        return "".join(test.partition("::")[2] for test in self.scheduler.batch.tests)
+        self.finish()
+        return "".join(test.partition("::")[2] for test in tests)
 
     @property
     def is_over(self):
-        return not self.scheduler.next_batch()
+        return self.launch not in self.scheduler.batches and self.scheduler.start(self.launch) is None
 
     def said(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -53,7 +66,7 @@ def test_a_retry_runs_the_failed_test_alone():
 def test_a_retry_brings_what_the_test_needs_and_what_skipped_after_it():
     stage = Stage([chained("a"), CollectedTest("u.py::x"), chained("b"), chained("c"), CollectedTest("u.py::y")])
     stage.run(b="failed", c="skipped")
-    assert (stage.run(c="failed"), stage.scheduler.batch.serial) == ("abc", True)
+    assert (stage.run(c="failed"), stage.batch.serial) == ("abc", True)
     assert stage.scheduler.failing == ["t.py::c"]
     assert [attempt.test[-1] for attempt in stage.said(Attempted)] == list("axbcybc")
 
@@ -74,7 +87,7 @@ def test_a_test_that_gave_up_after_a_failure_runs_again_with_the_start_of_its_fi
 def test_a_test_that_skipped_after_a_listed_crash_runs_again_without_the_crash():
     stage = Stage("abc", retries=0, known="b")
     assert (stage.run(b="crashed"), stage.run(c="skipped")) == ("abc", "c")
-    assert (stage.run(c="skipped"), stage.scheduler.batch.purpose, stage.is_over) == ("ac", "skipped", True)
+    assert (stage.run(c="skipped"), stage.batch.purpose, stage.is_over) == ("ac", "skipped", True)
 
 
 def test_tests_whose_shared_teardown_never_ran_run_again_only_in_a_green_stage():
@@ -90,18 +103,18 @@ def test_work_that_is_given_up_fails_the_stage():
     stage = Stage("ab", known="b")
     stage.run(b="crashed")
     stage.scheduler.confirm_later(["t.py::a"])
-    assert not stage.is_over
-    stage.scheduler.give_up()
+    stage.collect()
+    stage.finish()
+    assert stage.is_over
     assert [problem.message for problem in stage.said(StageProblem)] == ["t.py::a could not be run again"]
 
 
 def test_a_launch_that_ran_only_companions_is_no_progress():
     stage = Stage([chained("a"), chained("b")])
     stage.run(b="failed")
-    assert not stage.is_over
-    before = stage.scheduler.completed
+    stage.collect()
     stage.scheduler.record("t.py::a", (2, None), 0, [RankResult("passed", "")])
-    assert stage.scheduler.completed == before
+    assert not stage.scheduler.completed[2]
 
 
 def member(position, value, **fields):
@@ -112,7 +125,7 @@ def test_a_retry_finds_the_value_that_failed():
     stage = Stage([member(0, "half"), member(1, "float")])
     stage.run(**{"f[x0]": "failed"})
     assert not stage.is_over
-    assert stage.scheduler.assign([member(0, "float"), member(1, "half")]) == {"t.py::f[x0]": 1}
+    assert stage.collect([member(0, "float"), member(1, "half")]) == {"t.py::f[x0]": 1}
 
 
 def test_values_that_look_alike_are_all_retried():
@@ -125,8 +138,9 @@ def test_a_value_that_is_gone_is_not_retried():
     stage = Stage([member(0, "0.93"), member(1, "0.11")])
     stage.run(**{"f[x0]": "failed"})
     assert not stage.is_over
-    assert stage.scheduler.assign([member(0, "0.27"), member(1, "0.58")]) == {}
+    assert stage.collect([member(0, "0.27"), member(1, "0.58")]) == {}
     assert "t.py::f[x0] failed, and cannot be retried" in stage.said(StageProblem)[0].message
+    stage.finish()
     assert stage.is_over
 
 
@@ -135,7 +149,7 @@ def test_part_of_a_set_of_lookalikes_cannot_go_on_in_a_fresh_process():
     stage = Stage(tests, known=["f"])
     stage.run(**{"f[x0]": "crashed"})
     assert not stage.is_over
-    assert stage.scheduler.assign(list(tests)) == {}
+    assert stage.collect() == {}
     assert stage.scheduler.is_red
 
 
@@ -147,11 +161,59 @@ def test_a_replayed_test_brings_its_dependencies_and_the_rest_of_its_set():
 def test_a_skip_after_a_listed_crash_runs_again_with_earlier_files_unless_its_reason_is_a_usual_one():
     tests = [CollectedTest("a.py::a"), CollectedTest("b.py::b"), CollectedTest("c.py::c")]
     stage = Stage(tests, retries=0)
+    stage.collect()
     stage.scheduler.record("a.py::a", (1, None), 0, [RankResult("passed")])
     stage.scheduler.record("b.py::b", (1, None), 0, [RankResult("passed")])
-    stage.scheduler.note_restart_after("b.py::b")
-    stage.launch = 1
+    stage.scheduler.note_restart_after(1, "b.py::b")
+    stage.finish()
     assert (stage.run(c="skipped"), stage.run(c="skipped"), stage.is_over) == ("c", "ac", True)
+    assert stage.batch.files is None  # importing another file may be what it lacked
+
+
+def in_files(*ids):
+    return [CollectedTest(f"{test[0]}.py::{test}") for test in ids]
+
+
+def test_a_relaunch_collects_only_its_files_unless_they_do_not_yield_its_tests():
+    stage = Stage(in_files("a1", "b1"))
+    stage.run(b1="failed")
+    assert (stage.collect([]), stage.batch.files) == ({}, ["/b.py"])
+    stage.finish()
+    assert (stage.run(), stage.batch.files, stage.is_over) == ("b1", None, True)
+    assert not stage.scheduler.failing
+
+
+def test_isolated_files_get_a_launch_each_and_so_do_their_retries():
+    stage = Stage(in_files("a1", "b1", "a2", "c1"), isolate="file")
+    launches = [stage.run(a1="crashed", c1="failed") for _ in range(7)]
+    assert (launches, stage.is_over) == (["", "a1a2", "a2", "b1", "c1", "a1", "c1"], True)
+    assert stage.said(Planned)[0].units == [["a.py::a1", "a.py::a2"], ["b.py::b1"], ["c.py::c1"]]
+
+
+def test_isolated_tests_that_need_each_other_stay_together_and_a_skip_stands():
+    stage = Stage([chained("a"), "b", chained("c"), "d"], isolate="test")
+    assert ([stage.run(d="skipped") for _ in range(4)], stage.is_over) == (["", "ac", "b", "d"], True)
+
+
+def test_a_unit_that_gets_nowhere_does_not_hold_up_the_others():
+    stage = Stage("ab", isolate="test")
+    stage.run()
+    stage.collect()
+    stage.finish()
+    assert (stage.run(), stage.is_over) == ("b", True)
+
+
+def test_a_skip_in_a_shard_runs_again_with_its_files_earlier_tests_whose_outcomes_are_not_recorded():
+    stage = Stage("abcd", retries=0, shard=[2, 2], durations={})
+    assert (stage.run(b="skipped"), stage.run(a="failed", b="failed"), stage.is_over) == ("bd", "ab", True)
+    assert [attempt.test[-1] for attempt in stage.said(Attempted)] == list("bdb")
+    assert stage.scheduler.failing == ["t.py::b"]
+
+
+def test_a_guest_that_crashes_is_left_out_of_the_next_try():
+    stage = Stage("abcd", retries=0, shard=[2, 2], durations={})
+    launches = [stage.run(a="crashed", d="skipped") for _ in range(3)]
+    assert (launches, stage.is_over, stage.scheduler.is_red) == (["bd", "abcd", "bcd"], True, False)
 
 
 @settings(max_examples=400)
@@ -159,10 +221,9 @@ def test_a_skip_after_a_listed_crash_runs_again_with_earlier_files_unless_its_re
 def test_whatever_happens_the_launches_come_to_an_end_with_every_test_tried(data, retries, known):
     stage = Stage([data.draw(st.sampled_from([name, chained(name)])) for name in "abcd"], retries=retries, known=known)
     while not stage.is_over:
-        before = stage.scheduler.completed
         outcomes = {name: data.draw(st.sampled_from(["passed", "skipped", "failed", "crashed"])) for name in "abcd"}
         if "crashed" in (outcomes[name] for name in stage.run(**outcomes)):
             stage.scheduler.confirm_later(f"t.py::{name}" for name in "abcd")
-        assert stage.scheduler.completed > before
+        assert stage.scheduler.completed[stage.launch - 1]
         assert stage.launch < 40
     assert {attempt.test[-1] for attempt in stage.said(Attempted)} == set("abcd")

@@ -4,14 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launches import TEST_TIMEOUT, FakeLaunch, job
-from nox_stages_agent.protocol.identity import CollectedTest
 from nox_stages_agent.supervisor.monitors.command import CommandMonitor
 
 
 @given(st.lists(st.sampled_from([0, 1, -9, "hangs"]), min_size=3, max_size=3), st.permutations(range(3)))
 def test_in_any_order_of_exits_the_worst_rank_decides(statuses, order):
     launch = FakeLaunch(CommandMonitor, job(ranks=3, command="train"))
-    launch.scheduler.admit([CollectedTest("train")])
     for rank in order:
         if statuses[rank] != "hangs":
             launch.monitor.rank_ended(rank, statuses[rank], None)

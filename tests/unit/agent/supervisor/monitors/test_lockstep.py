@@ -90,8 +90,8 @@ def test_after_an_uneven_failure_only_a_collectives_error_is_left_to_fresh_ranks
         rank.end_session()
     launch.monitor.conclude()
     assert launch.problems == ["the teardown of the session failed: boom"] * counts
-    launch.scheduler.record("t.py::c", (2, None), 0, [PASSED])
-    assert launch.scheduler.next_batch() != counts
+    launch.scheduler.record("t.py::c", (1, None), 0, [PASSED])
+    assert launch.has_successor() != counts
 
 
 def test_a_rank_that_waits_in_a_shared_teardown_is_not_blamed_for_anothers_hang():
@@ -145,7 +145,7 @@ def act(launch, pytest, rank, fates):
 def test_in_any_order_of_events_each_test_gets_one_outcome_and_no_failure_is_lost(size, data):
     fates = {f"t.py::{name}": data.draw(st.lists(FATES, min_size=size, max_size=size)) for name in "abc"}
     launch, tests = None, [CollectedTest(test, expected="skipped") for test in fates]
-    while launch is None or launch.scheduler.next_batch():
+    while launch is None or launch.has_successor():
         launch = FakeLaunch(LockstepMonitor, job(ranks=size), after=launch)
         assert launch.number <= len(fates)
         actors = [act(launch, launch.connect(tests, rank), rank, fates) for rank in range(size)]
