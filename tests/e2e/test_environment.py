@@ -35,14 +35,14 @@ def test_only_listed_variables_reach_the_tests(make):
     assert "left out, from the shell: PYTEST_ADDOPTS, RANK, WORLD_SIZE" in output
 
 
-def test_a_variable_that_is_read_is_named_until_it_is_inherited_and_is_then_replayed(make):
+def test_a_variable_that_is_read_is_passed_and_is_stored_only_once_it_is_inherited(make):
     tests = PASSING + "def test_slow():\n    import os\n    open('seen', 'w').write(os.getenv('RUN_SLOW', 'unset'))"
     project = make({"tests/test_it.py": tests})
-    output = project.nox("-s", "unit", "coverage-report", RUN_SLOW="the-value", STRAY="1")
-    assert 'set inherit-env = ["RUN_SLOW"]' in output
+    output = project.nox("-s", "unit", "coverage-report", "explain", RUN_SLOW="the-value", STRAY="1")
+    assert project.read("seen") == "the-value"
+    assert "passed from the shell: RUN_SLOW (read by tests/test_it.py)" in output
     assert not re.search("STRAY|the-value", output + project.stored_text())
-    assert project.run("unit")["unpassed"] == [{"name": "RUN_SLOW", "read_by": "tests/test_it.py"}]
-    assert "RUN_SLOW, read by tests/test_it.py" in project.read("stage-results/report/summary.md")
+    assert "RUN_SLOW" in project.run("unit")["inputs"]["withheld"]
 
     project.make({}, '[tool.nox-stages.stages.unit]\ninherit-env = ["RUN_*"]')
     output = project.nox("-s", "unit", "explain", RUN_SLOW="the-value")

@@ -136,3 +136,27 @@ def test_each_variant_of_a_matrix_is_known_by_its_axes(make):
     assert "'c' == 'a'" in project.nox("-s", "replay", "--", runs[2]["id"], ok=False)
     output = project.nox("-s", "flaky", "--", "unit(exec_mode='c')", "--stage-repeat=1", ok=False)
     assert "1 test failed at least once" in output
+
+
+def test_a_service_has_a_log_and_its_death_is_named_beside_a_failure(make):
+    server = """
+        import os, sys, time
+        open("pid", "w").write(str(os.getpid()))
+        while not os.path.exists("asked"):
+            time.sleep(0.05)
+        sys.exit("server: no memory" + sys.argv[1])
+    """
+    tests = """
+        import os, pathlib, time
+        def test_request():
+            pid = pathlib.Path("pid")
+            pathlib.Path("asked").touch()
+            while not (pid.exists() and pid.read_text()) or os.path.exists(f"/proc/{pid.read_text()}"):
+                time.sleep(0.05)
+            assert not "connection refused"
+    """
+    before = """before = [["sh", "-c", 'python server.py "$1" &', "sh", ""]]"""
+    project = make({"server.py": server, "tests/test_it.py": tests}, f"[tool.nox-stages.stages.unit]\n{before}")
+    output = project.nox("-s", "unit", ok=False)
+    assert "a service of the `before` command" in output and "exited with code 1. Its output is in" in output
+    assert (project.folders("unit")[0] / "logs/service-1.log").read_text() == "server: no memory\n"

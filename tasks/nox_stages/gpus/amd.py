@@ -16,7 +16,8 @@ from nox_stages.gpus.vendor import Engine, Variables, Vendor
 from nox_stages.util.errors import StageError
 
 COMPUTE_NODE = "/dev/kfd"
-NO_DRIVER = ("amdgpu not found in modules", "Unable to detect any GPU devices", "No AMD GPUs specified")
+NO_DRIVER = ("amdgpu not found in modules", "Driver not initialized", "Unable to detect any GPU devices")
+NO_GPU = "No AMD GPUs specified"
 
 Memory = dict[str, tuple[float | None, float | None]]
 """MiB used and in all, by the tool's index."""

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from nox_stages.gpus.amd import NO_DRIVER, Amd, Card, Memory, read_link, runtime_uuid
+from nox_stages.gpus.amd import NO_DRIVER, NO_GPU, Amd, Card, Memory, read_link, runtime_uuid
 from nox_stages.gpus.devices import NO_LINK
 from nox_stages.gpus.matrix import Matrix
-from nox_stages.gpus.tool import json_in, matching, mentions, number, parse, pci_address
+from nox_stages.gpus.tool import check_driver, json_in, matching, mentions, number, parse, pci_address
 from nox_stages.gpus.vendor import ToolTooOld
 from nox_stages.util.errors import StageError
 
@@ -86,7 +86,8 @@ class AmdSmi(Amd):
 
     def cards(self) -> list[Card] | None:
         result = self.tool.run("list", "-e")
-        if mentions(result, *NO_DRIVER):
+        check_driver(result, *NO_DRIVER)
+        if mentions(result, NO_GPU):
             return None
         if mentions(result, "'-e'", "arguments: -e"):
             raise ToolTooOld(

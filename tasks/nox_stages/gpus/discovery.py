@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from nox_stages.gpus.devices import Device, Links, link_between
-from nox_stages.gpus.tool import Tool
+from nox_stages.gpus.tool import NoDriver, Tool
 from nox_stages.gpus.vendor import ToolTooOld, Vendor
 from nox_stages.util.text import plural
 
@@ -53,9 +53,12 @@ def apptainer_options() -> dict[str, str]:
     return {path: option for kind in _vendors() for path, option in kind.apptainer.items()}
 
 
-def survey(environ: Mapping[str, str]) -> Survey | None:
-    """The GPUs of the first vendor whose tool is on PATH and has any."""
-    too_old = None
+def survey(environ: Mapping[str, str], *, needs_driver: bool = False) -> Survey | None:
+    """The GPUs of the first vendor whose tool is on PATH and has any.
+
+    With `needs_driver`, a tool that cannot reach its driver is an error, unless another vendor has GPUs.
+    """
+    too_old, no_driver = None, None
     for kind in _vendors():
         path = shutil.which(kind.program, path=environ.get("PATH", ""))
         if path is None or (too_old and kind.name != "AMD"):
@@ -66,9 +69,14 @@ def survey(environ: Mapping[str, str]) -> Survey | None:
         except ToolTooOld as error:
             too_old = error
             continue
+        except NoDriver as error:
+            no_driver = no_driver or error
+            continue
         if devices is not None:
             mask = " ".join(f"{name}={environ[name] or repr('')}" for name in kind.masks if name in environ)
             return Survey(kind.name, kind.backend, tuple(devices), vendor.links(devices), mask, vendor)
     if too_old:
         raise too_old
+    if no_driver and needs_driver:
+        raise no_driver
     return None

@@ -12,13 +12,13 @@ from nox_stages.gpus.devices import Device, Links
 from nox_stages.gpus.masks import entries
 from nox_stages.gpus.matrix import Matrix
 from nox_stages.gpus.nodes import node_options, render_node
-from nox_stages.gpus.tool import mentions, parse
+from nox_stages.gpus.tool import check_driver, mentions, parse
 from nox_stages.gpus.vendor import Engine, Variables, Vendor
 from nox_stages.gpus.xpu_smi import Card
 from nox_stages.util.errors import StageError
 from nox_stages.util.process import ProcessResult
 
-_NO_GPU = ("Level Zero Initialization Error", "Sysman driver initialization failed", "No device discovered")
+_NO_DRIVER = ("Level Zero Initialization Error", "Sysman driver initialization failed")
 _DUMP_IN_VERSION_2 = ("dump", "--metrics", "5", "--number", "2")  # of all cards, since its -d takes only one
 _INTEGRATED_ADDRESS = "0000:00:02.0"
 
@@ -51,7 +51,8 @@ class Intel(Vendor):
 
     def find(self) -> list[Device] | None:
         result = self.tool.run("discovery", "-j")
-        if mentions(result, *_NO_GPU) or not (cards := parse(result, xpu_smi.read_cards)):
+        check_driver(result, *_NO_DRIVER)
+        if mentions(result, "No device discovered") or not (cards := parse(result, xpu_smi.read_cards)):
             return None
         self._matrix = parse(self.tool.run("topology", "-m"), lambda out: xpu_smi.read_topology(out, cards))
         self._tiles = {card: self._tiles_on(card) for card in cards}

@@ -51,7 +51,8 @@ class Grant(Struct, frozen=True):
 
 def check(request: GpuRequest, environ: Mapping[str, str]) -> tuple[Survey, int]:
     """Reject a request that no waiting would satisfy. Returns the machine's GPUs, and how many the request needs."""
-    found = survey(environ)
+    # A laptop may have a vendor's tools and no GPU. On a runner, a skip would hide the fault for good.
+    found = survey(environ, needs_driver=environ.get("CI", "").lower() not in ("", "0", "false"))
     if found is None:
         raise Unavailable(
             "the stage needs a GPU, but no nvidia-smi, amd-smi, rocm-smi or xpu-smi on PATH reports one. "

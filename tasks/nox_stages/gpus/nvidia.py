@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from nox_stages.gpus.devices import Device, Link, Links
 from nox_stages.gpus.masks import entries, find_entry, is_index, read_entries
 from nox_stages.gpus.matrix import PCIE_RANKS, read_matrix
-from nox_stages.gpus.tool import matching, mentions, number, parse, pci_address
+from nox_stages.gpus.tool import check_driver, matching, mentions, number, parse, pci_address
 from nox_stages.gpus.vendor import Engine, RunInside, Variables, Vendor
 from nox_stages.util.errors import StageError
 
 _CSV = "--format=csv,noheader,nounits"
 # The name comes last, where a comma in it does no harm.
 _QUERY = ("--query-gpu=index,uuid,pci.bus_id,memory.used,memory.total,mig.mode.current,name", _CSV)
-_NO_GPU = ("No devices were found", "couldn't communicate with the NVIDIA driver", "couldn't find libnvidia")
+_NO_DRIVER = ("couldn't communicate with the NVIDIA driver", "couldn't find libnvidia")
 # The shell's value would tell NVIDIA's container runtime of other GPUs than the options do.
 _NO_RUNTIME_MASK: Variables = {"NVIDIA_VISIBLE_DEVICES": None}
 
@@ -95,7 +95,8 @@ class Nvidia(Vendor):
 
     def find(self) -> list[Device] | None:
         result = self.tool.run(*_QUERY)
-        if mentions(result, *_NO_GPU):
+        check_driver(result, *_NO_DRIVER)
+        if mentions(result, "No devices were found"):
             return None
         self._cards = parse(result, read_cards)
         self._offered = {card: [card.device] for card in self._cards}

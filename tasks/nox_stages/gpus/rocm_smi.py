@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nox_stages.gpus.amd import NO_DRIVER, Amd, Card, Memory, read_link, runtime_uuid
+from nox_stages.gpus.amd import NO_DRIVER, NO_GPU, Amd, Card, Memory, read_link, runtime_uuid
 from nox_stages.gpus.matrix import Matrix, read_matrix
-from nox_stages.gpus.tool import json_in, matching, mentions, number, parse, pci_address
+from nox_stages.gpus.tool import check_driver, json_in, matching, mentions, number, parse, pci_address
 
 
 def _by_index(output: str) -> dict[str, dict[str, Any]]:
@@ -49,7 +49,8 @@ class RocmSmi(Amd):
 
     def cards(self) -> list[Card] | None:
         result = self.tool.run("--showuniqueid", "--showbus", "--showproductname", "--json")
-        return None if mentions(result, *NO_DRIVER) else parse(result, read_cards)
+        check_driver(result, *NO_DRIVER)
+        return None if mentions(result, NO_GPU) else parse(result, read_cards)
 
     def memory(self, indices: Sequence[str]) -> Memory:
         return parse(self.tool.run("--showmeminfo", "vram", "--json"), lambda out: read_memory(out, indices))

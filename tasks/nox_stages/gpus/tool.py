@@ -21,6 +21,10 @@ TIME_LIMIT = 60.0
 _QUOTED_LINES = 15
 
 
+class NoDriver(StageError):
+    """The vendor's tool is installed, and cannot reach the driver."""
+
+
 class Tool(Struct, frozen=True):
     path: str
     environ: Mapping[str, str]
@@ -40,6 +44,16 @@ class Tool(Struct, frozen=True):
 def mentions(result: ProcessResult, *phrases: str) -> bool:
     text = _plain(result.output).lower()
     return any(phrase.lower() in text for phrase in phrases)
+
+
+def check_driver(result: ProcessResult, *phrases: str) -> None:
+    """`phrases` are the ways in which the tool says that the driver is down."""
+    if mentions(result, *phrases):
+        raise NoDriver(
+            f"`{_shown(result.argv)}` cannot reach the GPU driver. In CI that fails the stage, whatever "
+            f"`if-unavailable` says. Repair the driver, or take the tool off PATH on a machine without GPUs. "
+            f"It printed:\n{_quote(result)}"
+        )
 
 
 def parse(result: ProcessResult, parser: Callable[[str], T]) -> T:

@@ -38,7 +38,7 @@ class Vendor(ABC):
 
     @abstractmethod
     def find(self) -> list[Device] | None:
-        """The devices within the inherited mask, measured; None if there is no GPU or no driver."""
+        """The devices within the inherited mask, measured; None if there is no GPU. May raise NoDriver."""
 
     @abstractmethod
     def measure(self, devices: Sequence[Device]) -> list[Device]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from nox_stages.known_failures import dates
 from nox_stages.known_failures.entries import (
     BLANKS,
     NO_REASON,
@@ -31,6 +32,10 @@ _COLUMNS = {key: key for key in (*Entry.__struct_fields__, "class") if key != "m
     "testcase": "test",
     "testid": "test",
     "nodeid": "test",
+    "expires": "until",
+    "expiry": "until",
+    "expirydate": "until",
+    "validuntil": "until",
 }
 _AXIS = "matrix."
 _FREE_TEXT = ("reason", "link", "match", "")  # where # does not start a comment
@@ -47,26 +52,10 @@ class Header(msgspec.Struct, frozen=True):
     def has_default_order(self) -> bool:
         return self.keys == ["stage", "class", "test"]
 
-    def read_row(self, line: str, following: Iterator[str], where: str) -> ParsedEntry:
-        """Parse a row, taking more lines from `following` if a quoted cell contains line breaks."""
+    def read_row(self, line: str, following: Iterator[str], where: str) -> "Row":
+        """Split a row, taking more lines from `following` if a quoted cell contains line breaks."""
         cells = self._cells(line, following, where)
-        row = {key: cell for key, cell in zip(self.keys, cells, strict=False) if key and cell}
-        owner, test = row.pop("class", ""), row.get("test", "")
-        if (file := row.pop("file", "")) and not owner and test.partition("[")[0].isidentifier():
-            test = row["test"] = f"{file}::{test}"
-        is_id = not owner and re.search(r"::|[/\\]|\.py$", test)
-        name = test if is_id else junit_name(owner, test) if owner or "class" in self.keys else None
-        if name is None:
-            raise StageError(
-                f"{where}: `{escape_unprintable(line[:120])}` names no test in the columns of {self.where}. "
-                "Give a class and a test, or a test id."
-            )
-        axes = {key.removeprefix(_AXIS): row.pop(key) for key in list(row) if key.startswith(_AXIS)}
-        table: dict[str, object] = {"reason": NO_REASON, **row, "matrix": axes}
-        if "skip" in row:
-            table["skip"] = _BOOLEANS.get(row["skip"].lower(), row["skip"])
-        entry = from_table(table, where)
-        return ParsedEntry(entry, where) if is_id else ParsedEntry(replace(entry, test=name), where, "junit")
+        return Row(self, {key: cell for key, cell in zip(self.keys, cells, strict=False) if key and cell}, line, where)
 
     def _cells(self, line: str, following: Iterator[str], where: str) -> list[str]:
         open_quote = re.compile(rf'(?:[^"{self.separator}]*{self.separator}|\s*"(?:[^"]|"")*"\s*{self.separator})*\s*"')
@@ -88,6 +77,34 @@ class Header(msgspec.Struct, frozen=True):
                 f"Put quotes around a cell that contains {self.separator!r}."
             )
         return cells
+
+
+class Row(msgspec.Struct, frozen=True):
+    header: Header
+    cells: dict[str, str]
+    line: str
+    where: str
+
+    def entry(self, day_first: bool | None) -> ParsedEntry:
+        row, where = dict(self.cells), self.where
+        owner, test = row.pop("class", ""), row.get("test", "")
+        if (file := row.pop("file", "")) and not owner and test.partition("[")[0].isidentifier():
+            test = row["test"] = f"{file}::{test}"
+        is_id = not owner and re.search(r"::|[/\\]|\.py$", test)
+        name = test if is_id else junit_name(owner, test) if owner or "class" in self.header.keys else None
+        if name is None:
+            raise StageError(
+                f"{where}: `{escape_unprintable(self.line[:120])}` names no test in the columns of "
+                f"{self.header.where}. Give a class and a test, or a test id."
+            )
+        axes = {key.removeprefix(_AXIS): row.pop(key) for key in list(row) if key.startswith(_AXIS)}
+        table: dict[str, object] = {"reason": NO_REASON, **row, "matrix": axes}
+        if "skip" in row:
+            table["skip"] = _BOOLEANS.get(row["skip"].lower(), row["skip"])
+        if "until" in row:
+            table["until"] = dates.parse(row["until"], day_first, where)
+        entry = from_table(table, where)
+        return ParsedEntry(entry, where) if is_id else ParsedEntry(replace(entry, test=name), where, "junit")
 
 
 def _with_rest_of_cell(line: str, following: Iterator[str], where: str) -> str:

@@ -3,7 +3,7 @@
 import csv
 import re
 
-from nox_stages.known_failures import columns
+from nox_stages.known_failures import columns, dates
 from nox_stages.known_failures.entries import (
     BLANKS,
     NO_REASON,
@@ -17,6 +17,7 @@ from nox_stages.util.errors import StageError, did_you_mean
 from nox_stages.util.text import escape_unprintable
 
 _MAX_LINE_LENGTH = 10_000
+_MAX_TITLE_LINES = 20
 _FORMS = "a test id, `[full:GPU/]id SKIP (reason)`, the same with XFAIL, `stage,class,test`, or a row below a header"
 
 _PLATFORM = re.compile(r"full\s*:([^/]+)/", re.I)
@@ -25,11 +26,15 @@ _NAME = r"""[^\s\[\],;#"]+"""
 _FILE_WITH_SPACES = rf"""[^\[\],;#":]+\.py(?:::{_NAME})?"""
 _TEST_ID = re.compile(rf"(?:{_NAME}|{_FILE_WITH_SPACES})(\[.*\])?")
 _LOOKS_LIKE_A_TEST = re.compile(r"::|[/\\*]|\.py$")
+_NAMES_A_TEST = re.compile(r"""::|\.py\b|[,;\t][\s"]*test_|^[\s"]*[A-Za-z_.*][^\s,;]*[/\\]""")
 
 
 def read(text: str, name: str) -> list[ParsedEntry]:
-    found, header = [], None
-    numbered = enumerate(text.split("\n"), 1)
+    found: list[ParsedEntry | columns.Row] = []
+    header = None
+    lines = text.split("\n")
+    title_length = _title_length(lines, name)
+    numbered = enumerate(lines[title_length:], title_length + 1)
     for number, raw in numbered:
         where, line = f"{name}:{number}", raw.strip(BLANKS)
         if len(line) > _MAX_LINE_LENGTH:
@@ -47,7 +52,19 @@ def read(text: str, name: str) -> list[ParsedEntry]:
             raise StageError(
                 f"{where}: cannot read `{escape_unprintable(line[:120])}`.{_hint(line)} A line is {_FORMS}."
             )
-    return found
+    day_first = dates.is_day_first(row.cells.get("until", "") for row in found if isinstance(row, columns.Row))
+    return [item.entry(day_first) if isinstance(item, columns.Row) else item for item in found]
+
+
+def _title_length(lines: list[str], name: str) -> int:
+    """How many lines stand above the header, if none of them names a test."""
+    for index, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        bare = without_comment(line[:_MAX_LINE_LENGTH])
+        if columns.parse_header(bare, f"{name}:{index + 1}"):
+            return index
+        if _NAMES_A_TEST.search(bare):
+            break
+    return 0
 
 
 def _strip_spreadsheet_quoting(line: str) -> str:

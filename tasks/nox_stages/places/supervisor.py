@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -172,6 +172,26 @@ class Spare:
         self._stack.close()
 
 
+@contextmanager
+def _following(supervisor: Supervisor, take: Callable[[Output | events.ToolExited], None]) -> Iterator[None]:
+    """Read a lingering supervisor's messages in the background, and end it with the block."""
+
+    def follow() -> None:
+        with suppress(StageError):
+            for message in supervisor.messages():
+                if isinstance(message, (Output, events.ToolExited)):
+                    with suppress(OSError):  # on a full disk, the service must still not block
+                        take(message)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        supervisor.cancel()
+        thread.join(_CLEAN_UP_SECONDS)
+
+
 def run_tool(
     place: Place,
     argv: list[str],
@@ -183,8 +203,12 @@ def run_tool(
     extend: Extensions | None = None,
     on_output: Callable[[bytes], None] | None = None,
     keep_children_for: ExitStack | None = None,
+    on_later: Callable[[Output | events.ToolExited], None] | None = None,
 ) -> ProcessResult:
-    """Run a command in a place. What it leaves running ends with it, or with `keep_children_for`."""
+    """Run a command in a place. What it leaves running ends with it, or with `keep_children_for`.
+
+    Until then, `on_later` is called from another thread with what those processes print, and when one of them ends.
+    """
     stdout, stderr, output = bytearray(), bytearray(), bytearray()
     status, how, left_children = None, None, False
     variables = {name: value for name, value in env.items() if value != FREE_PORT}  # only a launch gets one
@@ -207,6 +231,8 @@ def run_tool(
                     raise StageError(message.message)
                 case events.Lingering(has_children):
                     left_children = has_children
+                    if keep_children_for and on_later:
+                        keep_children_for.enter_context(_following(supervisor, on_later))
                     break
                 case events.Done():
                     break

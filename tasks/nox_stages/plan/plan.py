@@ -51,6 +51,9 @@ class PlanRequest(msgspec.Struct, frozen=True, kw_only=True):
     stage: Stage | None = None
     place: PlaceSpec | None = None
     installer: variables.InstallerPatterns = variables.InstallerPatterns()
+    # The shell's variables that the project reads, each with a file that does.
+    read_by_tests: Mapping[str, str] = {}
+    read_by_build: Mapping[str, str] = {}
     no_venv: bool = False
     devices: Devices | None = None
     resource_variables: Mapping[str, str | None] = {}  # None removes a variable
@@ -76,6 +79,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     variables: variables.Variables
     left_out: list[str]
     other_secrets: list[str]  # of other stages, which may have left them in files
+    shell_secrets: set[str]  # their names; one is passed only where the settings ask for it
     folder: Path  # the project's, or the checkout of its `source`
     args: list[str]  # pytest's arguments, or the whole command
     commands: dict[str, list[str]]  # those of `commands` that are to run; `args` is the first, or the request's
@@ -241,6 +245,8 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
         size = own_size or None
         stage = stage if size else replace(stage, launcher=None)
     place = request.place or places.spec_for(stage, on_host=options.host)
+    all_stages = [distinct.stage for distinct in project.settings.distinct_rows()]
+    shell_secrets = variables.secret_names(all_stages, request.shell)
     built = variables.build(
         stage,
         row.written,
@@ -249,6 +255,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
         defaults=_default_variables(project, request, stage, place),
         given=dict(options.env),
         reserved=_reserved_variables(request, size, backend),
+        read=request.read_by_tests.keys() - shell_secrets,
     )
 
     identifier = RunId(
@@ -283,10 +290,13 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
         overrides=overrides,
         place=place,
         install=_install(project, request, stage),
-        installer_variables=variables.for_installer(stage, request.shell, request.installer),
+        installer_variables=variables.for_installer(
+            stage, request.shell, request.installer, request.read_by_build.keys() - shell_secrets
+        ),
         variables=built,
         left_out=variables.left_out(request.shell, built),
-        other_secrets=variables.named_secrets((one.stage for one in project.settings.distinct_rows()), request.shell),
+        other_secrets=variables.named_secrets(all_stages, request.shell),
+        shell_secrets=shell_secrets,
         folder=folder,
         args=args,
         commands=commands,

@@ -35,6 +35,20 @@ def own_tests(project: Project, row: Row) -> StageTests | None:
     return StageTests([], stage.marker)
 
 
+def _is_named_by_command(project: Project, row: Row, folder: str) -> bool:
+    """Whether a stage's command, or a script or Makefile that it runs, names the folder."""
+    stage = row.stage
+    args = [*(stage.command or ()), *(arg for script in stage.scripts.values() for arg in script.command)]
+    words = " ".join(args).split()
+    texts = [stage.cwd, *args]
+    for word in words:
+        script = project.root / stage.cwd / ("Makefile" if word == "make" else word)
+        if os.path.isfile(script) and script.stat().st_size < files.MEGABYTE:
+            texts.append(files.read_text(script, errors="replace"))
+    spellings = (folder, folder.replace("/", "."), Path(os.path.relpath(folder, stage.cwd)).as_posix())
+    return any(spelling in text for spelling in spellings for text in texts)
+
+
 def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
     """What e2e and distributed take away from `unit`, and from a stage that selects nothing of its own."""
     name, stage, own = row.name, row.stage, own_tests(project, row)
@@ -44,6 +58,9 @@ def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
     for other in (one for other_name in DEFAULT_STAGES[1:] for one in project.settings.distinct_rows(other_name)):
         tests = own_tests(project, other)
         if tests is None or other.stage.source:
+            continue
+        if other.stage.runs_commands:
+            claimed += [StageTests([path], None) for path in tests.paths if _is_named_by_command(project, other, path)]
             continue
         if not tests.paths:  # it collects only `testpaths`, and this stage may name more
             where = _testpaths(project, other) if own.paths else ["."]
@@ -132,7 +149,13 @@ def _has_tests(project: Project, row: Row) -> bool:
     is_named = any(
         (project.root / root).is_file() or not _contains(str(project.root), str(project.root / root)) for root in roots
     )
-    return is_named or any(_may_contain_tests(project.root / path, config, args) for path in found)
+
+    def counts(path: str) -> bool:
+        # In a stage's own folder, these can only be meant for a plugin, such as Tavern.
+        is_for_plugin = name != "unit" and Path(path).match("test[_-]*.y*ml")
+        return is_for_plugin or _may_contain_tests(project.root / path, config, args)
+
+    return is_named or any(map(counts, found))
 
 
 def stages_with_tests(project: Project) -> list[str]:

@@ -1,5 +1,6 @@
 """Decides a stage's variables. They are the same on the host, in a container and on every rank."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -54,6 +55,7 @@ _OUTER_LAUNCH_PATTERNS = """
 _PER_PROCESS_PATTERNS = (
     "_ PWD OLDPWD SHLVL COLUMNS LINES VIRTUAL_ENV PYTEST_CURRENT_TEST PYTEST_VERSION PYTEST_XDIST_* NOX_*".split()
 )
+_TOKEN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}")  # a long run of letters and digits
 
 # Where a variable came from, as `explain` prints it. Programs read these values from its JSON.
 MACHINE = "the machine"
@@ -62,6 +64,7 @@ BACKENDS = "the shell (backend)"
 FRAMEWORKS = "the shell (framework)"
 INHERITED = "inherit-env"
 PASSED = "pass-env"
+READ = "the shell (read by the code)"
 DEFAULT = "a default"
 GIVEN = "--stage-env"
 RESERVED = "the suite"
@@ -74,7 +77,17 @@ class Variable(msgspec.Struct, frozen=True):
 
     @property
     def from_shell(self) -> bool:
-        return self.origin in (MACHINE, SHELL, BACKENDS, FRAMEWORKS, INHERITED, PASSED)
+        return self.origin in (MACHINE, SHELL, BACKENDS, FRAMEWORKS, INHERITED, PASSED, READ)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its value is kept out of records. One that code merely reads may be a secret too."""
+        return self.secret or self.origin == READ
+
+    @property
+    def is_wanted_by_tests(self) -> bool:
+        """Whether a test may skip without it."""
+        return self.origin == READ
 
     @property
     def describes_host(self) -> bool:
@@ -118,6 +131,13 @@ def _framework_variables(shell: Mapping[str, str]) -> Variables:
     return {name: one for name, one in found.items() if not one.secret and name not in excluded}
 
 
+def _read_layer(shell: Mapping[str, str], names: Iterable[str]) -> Variables:
+    """The variables that the code reads, without those that are left out on purpose."""
+    values = {name: shell[name] for name in names if name in shell}
+    dropped = matching(values, [*BLOCKED_PATTERNS, *_NOT_FRAMEWORK_PATTERNS])
+    return {name: Variable(value, READ) for name, value in values.items() if name not in dropped}
+
+
 def build(
     stage: Stage,
     own: Mapping[str, object],
@@ -127,6 +147,7 @@ def build(
     defaults: Mapping[str, str],
     given: Mapping[str, str],
     reserved: Mapping[str, str | None],
+    read: Iterable[str] = (),
 ) -> Variables:
     """Later layers win. `own` is the stage's own table, and a None in `reserved` removes the variable."""
     for name in given:
@@ -146,7 +167,7 @@ def build(
         listed = {name: one for name, one in listed.items() if not one.secret and name != "SSH_AUTH_SOCK"}
     # A wide pattern such as "*" must not turn PATH into a secret, or carry it into a container.
     passed = {name: one for name, one in passed.items() if name not in listed or listed[name].origin != MACHINE}
-    variables = _layer(defaults, DEFAULT) | listed | passed
+    variables = _read_layer(offered, read) | _layer(defaults, DEFAULT) | listed | passed
     stage_env = own.get("env", {})
     assert isinstance(stage_env, dict)
     for name, value in stage.plain_env.items():
@@ -170,8 +191,11 @@ def extensions(stage: Stage, variables: Variables, resolve: Callable[[str], str]
     }
 
 
-def for_installer(stage: Stage, shell: Mapping[str, str], patterns: InstallerPatterns) -> Variables:
-    variables = _layer(matching(shell, stage.inherit_env), INHERITED) | _layer(matching(shell, stage.pass_env), PASSED)
+def for_installer(
+    stage: Stage, shell: Mapping[str, str], patterns: InstallerPatterns, read: Iterable[str] = ()
+) -> Variables:
+    variables = _read_layer(shell, read)
+    variables |= _layer(matching(shell, stage.inherit_env), INHERITED) | _layer(matching(shell, stage.pass_env), PASSED)
     variables |= _layer(
         matching(shell, [*BACKEND_PATTERNS, *GENERAL_PATTERNS, *BUILD_PATTERNS, *patterns.passed]), SHELL
     )
@@ -208,5 +232,17 @@ def named_secrets(stages: Iterable[Stage], shell: Mapping[str, str]) -> list[str
     ]
 
 
+def secret_names(stages: Iterable[Stage], shell: Mapping[str, str]) -> set[str]:
+    """The shell's variables that look like secrets, or that any stage's `pass-env` declares to be."""
+    declared = matching(shell, {pattern for stage in stages for pattern in stage.pass_env if pattern != "*"})
+    return declared.keys() | {name for name, value in shell.items() if redact.looks_secret(name, value)}
+
+
+def _may_be_token(variable: Variable) -> bool:
+    """Hiding every value that the code reads would take words such as float32 out of logs and test ids."""
+    return variable.origin == READ and bool(_TOKEN.search(variable.value)) and not os.path.exists(variable.value)
+
+
 def hidden_values(*all_variables: Variables) -> list[str]:
-    return [one.value for variables in all_variables for one in variables.values() if one.secret]
+    every_variable = [variable for variables in all_variables for variable in variables.values()]
+    return [variable.value for variable in every_variable if variable.secret or _may_be_token(variable)]

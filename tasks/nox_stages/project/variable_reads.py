@@ -1,7 +1,7 @@
-"""Finds which of some environment variables a project's files read, from their text alone.
+"""Finds which of some variables a set of source files reads, from their text alone.
 
-`os.getenv("X")` and a script's `$X` are plain reads. A bare name, as in `flag("X")` or `NAME = "X"`,
-counts where some code looks variables up by a computed name. Comments, and code that only sets a variable, do not.
+A missed read turns a test into a skip, while a false one only passes a variable that plain pytest would have had too.
+So a name counts unless its use shows that it is no read, as in a comment, a message, or code that sets the variable.
 """
 
 import ast
@@ -15,24 +15,46 @@ from nox_stages.project.syntax import parse
 
 # $X, ${X}, make's $(X), %X%, ${oc.env:X}, process.env.X, getenv("X"), env::var("X"), environ["X"], "X" in os.environ
 _READ_IN_TEXT = re.compile(
-    r"""\$[{(]?(\w+)|%(\w+)%|\benv[:.]([A-Z]\w*)"""
+    r"""\$(?:ENV)?[{(]?(?!env:)(\w+)|%(\w+)%|\benv[:.]([A-Z]\w*)"""
     r"""|(?:getenv|environ(?:\.get)?|env::var\w*)[(\[]\s*\\?["'](\w+)\\?["'](?!\] *=[^=])"""
     r"""|["'](\w+)["'] (?:not )?in os\.environ"""
 )
-_BEFORE_A_NAME = r"""["'$%{(:.](?=\w)(?<![^v][:.])(?<![^$][{(])"""  # in any of those, or in a string
+_DISTINCTIVE_NAME = re.compile(r"\b[A-Z][A-Z0-9]*_\w+")  # unlike DEBUG, which is as likely a log level
+_QUOTED_ARGUMENT = re.compile(r"""\(\s*\\?["']([A-Z]\w*)\\?["']""")  # as in the condition "not flag('X')"
+_LIST_OF_NAMES = re.compile(r"[A-Z0-9_\s,]+")
 _ASSIGNMENT = re.compile(r"^[ \t]*(?:export |local |readonly )?(\w+)=(?!.*\$\{?\1\b)", re.MULTILINE)
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
-_COMPUTED_READ = re.compile(rb"""env(?:(?:\(|iron\.get\(|iron\[)\s*(?![\s"'])|iron\b(?<=[\w)] in os\.environ))""")
+_COMPUTED_READ = re.compile(
+    rb"""env(?:(?:b?\(|ironb?\.(?:get|pop|setdefault)\(|ironb?\[|\.get\()\s*(?![\s"')]|b["'])"""
+    rb"""|iron\b(?<=[\w)] in os\.environ)|iron\.(?:items|keys)\(|(?:var)?_prefix|iron\.config)"""
+)
+_SETTINGS_CLASS = b"BaseSettings"  # pydantic reads a variable for each field
+_FIELD = re.compile(rb"^[ \t]+(\w+) ?[:=]", re.MULTILINE)
+_WORD = re.compile(rb"\w+")
+# "MYLIB_", f"MYLIB_{key}", prefix="mylib"; and f"{prefix}_DEBUG"
+_START_OF_NAME = re.compile(rb"""["'](\w+_)["'{%]|(?i:prefix)\w*(?:: ?str)? ?= ?["'](\w+)["']""")
+_END_OF_NAME = re.compile(rb"""(?:["'}]|%s)(_[A-Z]\w*)["']""")
+_IMPORTED_TEST_HELPERS = re.compile(rb"test(?:ing)?_utils(?:\.\w+)* import")
 _DEFINITION = re.compile(rb"(?:def|class) (\w+)")
 _ENVIRONMENT = re.compile(r"env(?!elope)", re.IGNORECASE)
 _WRITES = re.compile(r"(set|del|put|unset)_?env|\.(update|setitem|delitem)$", re.IGNORECASE)
-_TAKES_TEXT = re.compile(r"\b(print|skip|xfail|fail|raises|warn|warning|info|debug|error|append|parametrize)$|Error$")
+_TAKES_TEXT = re.compile(r"\b(print|skip|xfail|fail|raises|warn|warning|info|debug|error|setLevel)$|Error$")
 
 
 def in_text(text: str) -> set[str]:
     """What a script, command or other file that is not Python reads, and does not set itself."""
     text = _COMMENT.sub("", text)
-    return {found[found.lastindex or 0] for found in _READ_IN_TEXT.finditer(text)} - set(_ASSIGNMENT.findall(text))
+    found = {match[match.lastindex or 0] for match in _READ_IN_TEXT.finditer(text)}
+    found.update(_DISTINCTIVE_NAME.findall(text), _QUOTED_ARGUMENT.findall(text))
+    return found - set(_ASSIGNMENT.findall(text))
+
+
+def _in_string(text: str) -> set[str]:
+    """What a string in Python code reads, if it is a script, a condition of `skipif`, or a list to split."""
+    if _LIST_OF_NAMES.fullmatch(text):
+        return set(_DISTINCTIVE_NAME.findall(text))
+    found = {match[match.lastindex or 0] for match in _READ_IN_TEXT.finditer(text)}
+    return found.union(_QUOTED_ARGUMENT.findall(text)) - set(_ASSIGNMENT.findall(text))
 
 
 def _nodes_on(tree: ast.AST, lines: list[int]) -> Iterator[ast.AST]:
@@ -60,68 +82,117 @@ def _strings(tree: ast.AST, lines: list[int]) -> Iterator[tuple[str, ast.AST, as
             start = start.values[0] if isinstance(start, ast.JoinedStr) and start.values else start
             if isinstance(start, ast.Constant) and isinstance(start.value, str):
                 yield start.value, expression, parent
+            elif isinstance(start, ast.Constant) and isinstance(start.value, bytes):
+                yield start.value.decode(errors="replace"), expression, parent
 
 
 class Reads:
-    def __init__(self, names: Iterable[str], sources: Mapping[str, bytes]) -> None:
+    def __init__(self, names: Iterable[str], sources: Mapping[str, bytes], project_name: str = "") -> None:
         """`sources` are the files' contents by path."""
         self._names = set(names)
         self._sources = sources
+        self._own_prefix = project_name.upper().replace("-", "_") + "_"
         self._by_prefix: dict[str, set[str]] = {}  # for code such as getenv(f"MYLIB_{key}")
         for name in self._names:
             for underscore in re.finditer(r"(?<=..)_(?=.)", name):
                 self._by_prefix.setdefault(name[: underscore.end()], set()).add(name)
-        names_pattern, prefixes = ("|".join(choices) or "(?!)" for choices in (self._names, self._by_prefix))
-        # Few files mention any of the names, and only those are parsed.
-        self._mention = re.compile(rf"""{_BEFORE_A_NAME}(?:(?:{names_pattern})\b|(?:{prefixes})["'{{%])""".encode())
+        # A name contains its shortest prefix, so a file that has none of these cannot name a variable.
+        self._stems = {re.sub(r"(?<=..)_.*", "_", name).encode() for name in self._names}
 
     @cached_property
     def _files_with_computed_reads(self) -> set[str]:
         """The files that look variables up by a computed name."""
-        return {path for path, source in self._sources.items() if _COMPUTED_READ.search(source)}
+        return {path for path in self._sources if self._has_computed_read(path)}
+
+    def _has_computed_read(self, path: str) -> bool:
+        source = self._sources[path]
+        return path.endswith(".py") and (_SETTINGS_CLASS in source or bool(_COMPUTED_READ.search(source)))
 
     @cached_property
     def _helpers(self) -> set[str]:
-        return {
-            name.decode()
-            for path in self._files_with_computed_reads
-            for name in _DEFINITION.findall(self._sources[path])
-        }
+        helpers: set[str] = set()
+        for path in self._files_with_computed_reads:
+            helpers.update(name.decode() for name in _DEFINITION.findall(self._sources[path]))
+        return helpers
 
     def of(self, path: str) -> set[str]:
         source = self._sources[path]
-        positions = [found.start() for found in self._mention.finditer(source)]
-        if not positions:
+        found = self._named(path)
+        if path in self._files_with_computed_reads:
+            found |= self._composed(source)
+        if b"_utils" in source and _IMPORTED_TEST_HELPERS.search(source):
+            # The `@slow` of transformers and its relatives reads RUN_SLOW, and may be in an installed package.
+            found |= self._by_prefix.get("RUN_", set())
+        return found
+
+    def _lines_with_mentions(self, source: bytes) -> list[int]:
+        positions: list[int] = []
+        for stem in self._stems:
+            if stem in source:
+                positions += [match.start() for match in re.finditer(re.escape(stem), source)]
+        positions = sorted(position for position in positions if self._is_mention(source, position))
+        newlines = (source.count(b"\n", start, end) for start, end in pairwise([0, *positions]))
+        return list(accumulate(newlines, initial=1))[1:]
+
+    def _is_mention(self, source: bytes, position: int) -> bool:
+        word = _WORD.match(source, position)
+        if not word or _WORD.match(source[max(position - 1, 0) : position]):
+            return False
+        return word[0].decode() in self._names or word[0].decode() in self._by_prefix
+
+    def _named(self, path: str) -> set[str]:
+        """The variables whose name, or its start, stands in the file. Few files have any, and only those are parsed."""
+        source = self._sources[path]
+        lines = self._lines_with_mentions(source)
+        if not lines:
             return set()
         tree = parse(source) if path.endswith(".py") else None
         if tree is None:
             return in_text(source.decode(errors="replace")) & self._names
         found = set()
-        lines = list(accumulate((source.count(b"\n", *span) for span in pairwise([0, *positions])), initial=1))[1:]
         for text, expression, parent in _strings(tree, lines):
+            prefix = re.split("[%{]", text)[0]
+            if isinstance(parent, ast.Expr):  # a docstring
+                continue
             if text in self._names:
-                found |= {text} if self._is_read(path, text, expression, parent) else set()
-            elif (prefix := re.split("[%{]", text)[0]) in self._by_prefix:
-                found |= self._by_prefix[prefix] if self._is_prefix(path, expression, parent) else set()
-            elif not isinstance(parent, ast.Expr) and ("$" in text or "env" in text):  # a script, or a skipif condition
-                found |= in_text(text) & self._names
+                if self._is_read(path, text, expression, parent):
+                    found.add(text)
+            elif prefix in self._by_prefix:
+                if self._is_prefix(expression, parent):
+                    found |= self._by_prefix[prefix]
+            else:
+                found |= _in_string(text) & self._names
         return found
+
+    def _composed(self, source: bytes) -> set[str]:
+        """What a file with a computed read may mean, where the names are attributes or are put together."""
+        source = _COMMENT.sub("", source.decode(errors="replace")).encode()
+        found = set(self._by_prefix.get(self._own_prefix, ()))
+        for literal, assigned in _START_OF_NAME.findall(source):
+            prefix = (literal or assigned).decode().upper().removesuffix("_") + "_"
+            found |= self._by_prefix.get(prefix, set())
+        endings = tuple(ending.decode() for ending in _END_OF_NAME.findall(source))
+        found.update(name for name in self._names if name.endswith(endings))
+        if _SETTINGS_CLASS in source:
+            fields = {field.decode().upper() for field in _FIELD.findall(source)}
+            found.update(name for name in self._names if name.upper().partition("__")[0] in fields)
+        words = {word.decode() for word in _WORD.findall(source)}
+        if b".upper()" in source:
+            words = {word.upper() for word in words}
+        return found | {name for name in self._names & words if "_" in name}
 
     def _is_read(self, path: str, name: str, expression: ast.AST, parent: ast.AST) -> bool:
         if (is_lookup := self._is_lookup(expression, parent)) is not None:
             return is_lookup
-        is_distinctive = "_" in name  # unlike DEBUG, which is as likely a log level
         if isinstance(parent, ast.Call):  # of a function from elsewhere
-            return is_distinctive and not _TAKES_TEXT.search(ast.unparse(parent.func))
-        if isinstance(parent, ast.Expr) or (isinstance(parent, ast.Dict) and expression in parent.keys):
-            return False
-        return path in self._files_with_computed_reads or (is_distinctive and bool(self._files_with_computed_reads))
+            return name.isupper() and not _TAKES_TEXT.search(ast.unparse(parent.func))
+        if isinstance(parent, ast.Dict) and expression in parent.keys:
+            return path in self._files_with_computed_reads
+        return "_" in name or (name.isupper() and bool(self._files_with_computed_reads))
 
-    def _is_prefix(self, path: str, expression: ast.AST, parent: ast.AST) -> bool:
-        if isinstance(parent, ast.Call) and ast.unparse(parent.func).endswith(".startswith"):
-            return b" in os.environ" in self._sources[path]
-        if isinstance(parent, ast.Assign):
-            return bool(re.search("env.*prefix", ast.unparse(parent.targets[0]), re.IGNORECASE))
+    def _is_prefix(self, expression: ast.AST, parent: ast.AST) -> bool:
+        if isinstance(parent, (ast.Assign, ast.AnnAssign, ast.keyword)):
+            return True
         return bool(self._is_lookup(expression, parent))
 
     def _is_lookup(self, expression: ast.AST, parent: ast.AST) -> bool | None:
@@ -137,8 +208,10 @@ class Reads:
             function = ast.unparse(parent.func)
             if _WRITES.search(function):
                 return False
-            if _ENVIRONMENT.search(function):
+            if function.endswith(("getenv", "environ.get")):  # the second argument is a default
                 return expression in parent.args[:1]
+            if _ENVIRONMENT.search(function):
+                return True
             if function.rpartition(".")[2] in self._helpers:
                 return True
         return None

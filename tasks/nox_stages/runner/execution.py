@@ -110,6 +110,8 @@ class StageExecution:
         finally:
             self._stopwatch.begin("results")
             problems = (*self.run.problems, *map(Problem, side.problems))
+            if problems or any(test.outcome in record.RED for test in self.run.tests):
+                problems += tuple(side.deaths())
             self.run = replace(self.run, problems=problems, span=(tests_began, time.time()))
             self._keep_artifacts(began)
 

@@ -21,7 +21,9 @@ def describe(project: Project, plan: Plan, context: StageContext | None = None) 
     request, redactor = plan.request, plan.redactor()
     info = context.environment.info if context else None
     wanted = variables_to_record(plan.variables)
-    kept = {name: one.value for name, one in wanted.items() if not one.secret and redactor.text(one.value) == one.value}
+    kept = {
+        name: one.value for name, one in wanted.items() if not one.is_private and redactor.text(one.value) == one.value
+    }
     return Inputs(
         python=request.variant.python,
         deps=request.variant.deps,

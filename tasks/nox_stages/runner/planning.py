@@ -8,6 +8,7 @@ from nox_stages.places.spec import PlaceRequest, PlaceSpec
 from nox_stages.plan.install import effective_settings
 from nox_stages.plan.invocation import Invocation
 from nox_stages.plan.plan import Plan, PlanRequest, make_plan
+from nox_stages.plan.read_variables import with_reads
 from nox_stages.plan.variables import InstallerPatterns
 from nox_stages.project.project import Project
 from nox_stages.settings.matrix import Variant
@@ -45,7 +46,7 @@ def plan_here(
         installer=InstallerPatterns(backend.shell_variables, backend.machine_variables),
         no_venv=no_venv,
     )
-    plan = make_plan(project, request)
+    plan = with_reads(project, make_plan(project, request))
     console.hide(plan.redactor())
     return plan
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from nox_stages.settings.types import Command, NonNegative, Table, Text, Texts, Variables, listed
+from nox_stages.settings.types import Argument, Command, NonNegative, Table, Text, Texts, Variables, listed
 
 Step = dict[str, Any]
 
@@ -47,7 +47,7 @@ class Ci(Table, frozen=True, kw_only=True):
     cache: Texts = ()
     image: Text | None = None
     in_container: bool = False
-    container_options: Texts = ()
+    container_options: tuple[Argument, ...] = ()
     credentials: Credentials | None = None
     setup: tuple[Step, ...] = ()
     before: tuple[Step, ...] = ()

@@ -1,6 +1,6 @@
 """The table `container`."""
 
-from nox_stages.settings.types import Table, Text, Texts
+from nox_stages.settings.types import Argument, Table, Text
 
 
 class Container(Table, frozen=True, kw_only=True):
@@ -10,4 +10,4 @@ class Container(Table, frozen=True, kw_only=True):
     context: Text = "."
     engine: Text | None = None  # the places validate it
     python: Text | None = None
-    options: Texts = ()
+    options: tuple[Argument, ...] = ()

@@ -11,6 +11,7 @@ from nox_stages.settings.install import DepSet, Install
 from nox_stages.settings.per_test import PerTest
 from nox_stages.settings.types import (
     Argument,
+    Arguments,
     Backend,
     Command,
     Count,
@@ -26,7 +27,6 @@ from nox_stages.settings.types import (
     Variables,
 )
 
-Arguments = Annotated[tuple[Argument, ...], Meta(min_length=1)]
 if TYPE_CHECKING:
     LauncherName = str
 else:
@@ -80,8 +80,8 @@ class Stage(Table, frozen=True, kw_only=True):
     inherit_env: Texts = ()
     container: Container | bool = False
     needs: Needs = Needs()
-    before: tuple[Command, ...] = ()
-    after: tuple[Command, ...] = ()
+    before: tuple[Arguments, ...] = ()
+    after: tuple[Arguments, ...] = ()
     artifacts: Texts = ()
 
     workers: NonNegative | Literal["auto", "logical"] = 0

@@ -8,6 +8,7 @@ Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 Argument = Annotated[str, Meta(pattern=r"^[^\x00]*$")]  # it may be empty
 Texts = tuple[Text, ...]
 Command = Annotated[Texts, Meta(min_length=1)]
+Arguments = Annotated[tuple[Argument, ...], Meta(min_length=1)]
 Seconds = Annotated[float, Meta(gt=0, le=10**8)]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 NonNegative = Annotated[int, Meta(ge=0, le=10**9)]

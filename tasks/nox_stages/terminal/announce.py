@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nox_stages.known_failures.failures import entry_warning
+from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan
 from nox_stages.results import record, store, timing, verdict
 from nox_stages.results.record import RED, Run, TestResult
@@ -24,6 +25,11 @@ def start(plan: Plan) -> None:
         console.warn(override)
     if plan.left_out:
         console.detail(f"left out, from the shell: {', '.join(plan.left_out)} (`nox -s explain` shows what is passed)")
+    read_by = {**plan.request.read_by_build, **plan.request.read_by_tests}
+    planned = plan.installer_variables | plan.variables
+    names = sorted(name for name, variable in planned.items() if variable.origin == variables.READ)
+    if names:
+        console.detail("passed from the shell: " + ", ".join(f"{name} (read by {read_by[name]})" for name in names))
     if plan.ranks and not plan.commands:
         console.detail(f"{plural(plan.ranks, 'rank')} under {plan.stage.launcher}")
     if plan.stage.random_order:

@@ -13,6 +13,23 @@ from nox_stages.util.text import ESCAPES
 from nox_stages_agent.redact import Redactor, Stream
 
 _ESCAPES = re.compile(ESCAPES.encode())
+_TAIL_BYTES = 2000
+
+
+class ServiceLog:
+    """What a service prints while the tests run. It shares nothing with `Output`, so another thread may write it."""
+
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        self.path = path
+        self.tail = b""
+        self._stream = Stream(redactor)
+
+    def write(self, data: bytes, *, final: bool = False) -> None:
+        if data := _ESCAPES.sub(b"", self._stream.feed(data, final=final)):
+            self.tail = (self.tail + data)[-_TAIL_BYTES:]
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("ab") as log:
+                log.write(data)
 
 
 class Output:
@@ -53,6 +70,9 @@ class Output:
         if data := self._side_streams[name].feed(data, final=final):
             self._write(name, data)
             self._show(data)
+
+    def open_service_log(self, name: str) -> "ServiceLog":
+        return ServiceLog(self._folder / f"{name}.log", self._redactor)
 
     def flush(self) -> None:
         """Pass on what was held back, once the processes that wrote it have ended."""

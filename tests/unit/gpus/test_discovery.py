@@ -29,6 +29,25 @@ def test_tool_without_gpus(host, program, message, status):
     assert host.survey() is None
 
 
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        ("nvidia-smi", "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."),
+        ("amd-smi", "ERROR: Driver not initialized (amdgpu not found in modules)"),
+        ("rocm-smi", "ERROR:root:Driver not initialized (amdgpu not found in modules)"),
+        ("xpu-smi", '{"error": "Level Zero Initialization Error"}'),
+    ],
+)
+def test_a_driver_that_is_down_is_no_reason_to_skip_in_ci(host, program, message):
+    host.answers(program, {"*": message}, 1)
+    with pytest.raises(Unavailable):
+        host.grant(1)
+    host.environ["CI"] = "true"
+    with pytest.raises(StageError, match="cannot reach the GPU driver") as caught:
+        host.grant(1)
+    assert not isinstance(caught.value, Unavailable)
+
+
 def test_first_vendor_with_gpus_wins(host):
     host.answers("nvidia-smi", {"*": "No devices were found"}, 6)
     host.has("amd-smi", gpus=1)

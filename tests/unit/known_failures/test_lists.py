@@ -164,7 +164,7 @@ def test_other_ways_of_saving_read_the_same(read, name, text, save):
         ("k.csv", "test,class\ntest_a,A,more", "k.csv:2: the row has more cells than the header in k.csv:1"),
         ("k.csv", "class,test,owner\nTestA,,me", "k.csv:2: `TestA,,me` names no test"),
         ("k.csv", 'class,test,reason\nA,test_a,"why\nA,test_b,why', "k.csv:2: a quote is never closed"),
-        ("k.csv", "test,until\na.py,01/02/2030", "k.csv:2: failure.until"),
+        ("k.csv", "test,until\na.py,01/02/2030", "k.csv:2: `until` is 01/02/2030, where day and month are ambiguous"),
         ("k.csv", "test,class,Test Name", "k.csv:1: the header has two columns for `test`"),
         ("k.txt", "a" * 10_001, "k.txt:1: the line is longer"),
         ("k.toml", TOML.replace("until", "untill"), "k.toml:1: unknown key failure.untill. Did you mean until?"),
@@ -214,3 +214,22 @@ def test_any_input_gives_entries_or_a_message_that_names_the_file(read, name, co
 )
 def test_headers_as_people_write_them(read, text):
     assert [(found.entry.test, found.entry.reason) for found in read("k.csv", text)] == [("a.py::test_a", "why")]
+
+
+@pytest.mark.parametrize(
+    "day",
+    ["31.01.2030", "1/31/30", "31/1/2030 00:00", "2030/01/31", "31-Jan-30", "Thursday, January 31, 2030", "47514"],
+)
+def test_a_sheet_may_have_a_title_and_dates_of_its_own(read, day):
+    [parsed] = read("k.csv", f"Known failures;;\nExported;by;us\n\nTest;Reason;Until\na.py::t;driver;{day}\n")
+    assert (parsed.entry.until, parsed.where) == (datetime.date(2030, 1, 31), "k.csv:5")
+
+
+@pytest.mark.parametrize(("other", "expected"), [("31/01/2030", "2030-02-01"), ("01/31/2030", "2030-01-02")])
+def test_the_other_dates_of_a_column_settle_an_ambiguous_one(read, other, expected):
+    first, _ = read("k.csv", f"test,until\na.py,01/02/2030\nb.py,{other}")
+    assert str(first.entry.until) == expected
+
+
+def test_an_entry_above_the_header_is_no_title(read):
+    assert [parsed.entry.test for parsed in read("k.csv", "a.py::t\ntest,reason\nb.py,why")] == ["a.py::t", "b.py"]

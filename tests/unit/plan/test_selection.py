@@ -77,3 +77,15 @@ def test_a_dependency_set_cannot_use_the_matrix(here):
     here.make({}, "[tool.nox-stages]\nmatrix.r = ['highest']\ndep-sets.x.resolution = '{matrix.r}'")
     with pytest.raises(StageError, match="cannot use a matrix's values"):
         load_project(here.root)
+
+
+@pytest.mark.parametrize(
+    ("command", "left_to_it"),
+    [('"python", "train.py"', []), ('"pytest", "tests/e2e"', ["tests/e2e"]), ('"sh", "run.sh"', ["tests/e2e"])],
+)
+def test_unit_runs_the_folder_of_a_command_that_does_not_name_it(here, command, left_to_it):
+    files = {"tests/e2e/test_it.py": "def test_it(): pass", "train.py": "", "run.sh": "pytest tests/e2e"}
+    here.make(files, f"[tool.nox-stages.stages.e2e]\ncommand = [{command}]")
+    project = load_project(here.root)
+    claimed = claimed_by_others(project, project.settings.rows["unit"][0])
+    assert [path for tests in claimed for path in tests.paths] == left_to_it

@@ -3,8 +3,9 @@
 import pytest
 
 from nox_stages.commands.configuration import load_project
-from nox_stages.plan import options
+from nox_stages.plan import options, variables
 from nox_stages.plan.plan import PlanRequest, make_plan
+from nox_stages.plan.read_variables import with_reads
 from nox_stages.project.variable_reads import Reads
 from nox_stages.runner import inputs, unpassed
 from nox_stages.settings.matrix import Variant
@@ -15,9 +16,12 @@ READS = "import os\nos.getenv('{}')\n".format
 
 def plan_of(here, name, shell):
     project = load_project(here.root)
-    return project, make_plan(
-        project, PlanRequest(variant=Variant(name), options=options.parse([]), shell=shell, python_tag="3", seed=1)
-    )
+    request = PlanRequest(variant=Variant(name), options=options.parse([]), shell=shell, python_tag="3", seed=1)
+    return project, with_reads(project, make_plan(project, request))
+
+
+def passed_as_read(planned):
+    return [name for name, variable in sorted(planned.items()) if variable.origin == variables.READ]
 
 
 @pytest.mark.parametrize(
@@ -38,6 +42,21 @@ def plan_of(here, name, shell):
         ("a.py", "syntax of a later Python, os.getenv('RUN_SLOW')", "RUN_SLOW"),
         ("a.py", "class A:\r\n  @skipUnless(\r\n    getenv('DEBUG'))\r\n  def b(): pass", "DEBUG"),
         ("a.sh", 'RUN_SLOW=${RUN_SLOW:-0}\nDEBUG=1\necho "$DEBUG"\n# $slow', "RUN_SLOW"),
+        ("a.py", "skipif(\"not flag('RUN_SLOW')\")", "RUN_SLOW"),
+        ("a.py", "decouple.config('DEBUG')", "DEBUG"),
+        ("a.py", "first_env(os.environ, 'RUN_SLOW')", "RUN_SLOW"),
+        ("a.py", "os.environb[b'RUN_SLOW']", "RUN_SLOW"),
+        ("a.py", "for name in 'RUN_FAST RUN_SLOW'.split(): pass", "RUN_SLOW"),
+        ("a.py", "ENV_PREFIX = 'RUN_'", "RUN_SLOW"),
+        ("a.py", "os.getenv(f'{package}_SLOW')", "RUN_SLOW"),
+        ("a.py", "class Flags(Enum):\n  RUN_SLOW = auto()\n  def on(self): return os.getenv(self.name)", "RUN_SLOW"),
+        ("a.py", "def on(name): return os.getenv(name.upper())\non('run_slow')", "RUN_SLOW"),
+        ("a.py", "class Settings(BaseSettings):\n  debug: bool = False", "DEBUG"),
+        ("a.py", "Dynaconf(envvar_prefix='RUN')", "RUN_SLOW"),
+        ("a.py", "from transformers.testing_utils import slow", "RUN_SLOW"),
+        ("cases.yaml", "needs: RUN_SLOW\nlevel: ${oc.env:DEBUG}", "RUN_SLOW DEBUG"),
+        ("CMakeLists.txt", "if($ENV{DEBUG})", "DEBUG"),
+        ("a.ps1", "if ($env:DEBUG) {}", "DEBUG"),
         ("a.cu", 'std::getenv("RUN_SLOW");', "RUN_SLOW"),
         ("a.py", "'''Set $RUN_SLOW.'''\n# os.getenv('RUN_SLOW')\nRUN_SLOW = '\\d'", ""),
         ("a.py", "os.environ['RUN_SLOW'] = '1'; monkeypatch.setenv('DEBUG', '1'); run(env={'RUN_SLOW': '1'})", ""),
@@ -75,7 +94,32 @@ def test_only_the_code_that_a_stage_uses_counts(here, stage, expected):
     here.make(files, f'[tool.nox-stages]\ninherit-env = ["INHERITED"]\n{command}')
     places = ["PACKAGE", "CONFTEST", "HELPER", "UNIT", "E2E", "EXAMPLE", "RELEASE", "SCRIPT", "TRAIN", "COMMAND"]
     shell = dict.fromkeys([*(f"IN_{place}" for place in places), "INHERITED", "PWD", "RANK", "UNRELATED"], "1")
-    assert [one.name for one in unpassed.Search(*plan_of(here, stage, shell)).result()] == expected.split()
+    _, plan = plan_of(here, stage, shell)
+    assert passed_as_read(plan.variables) == expected.split()
+
+
+def test_what_is_read_is_passed_unless_it_is_secret_or_left_out_on_purpose(here):
+    shell = dict.fromkeys(["RUN_SLOW", "MY_TOKEN", "LICENCE", "PYTEST_ADDOPTS", "TF_CONFIG", "RANK", "FIXED"], "value")
+    settings = '[tool.nox-stages]\nenv.FIXED = "0"\nstages.e2e.pass-env = ["LICENCE"]'
+    here.make({"tests/test_it.py": "".join(map(READS, shell))}, settings)
+    project, plan = plan_of(here, "unit", shell)
+    assert passed_as_read(plan.variables) == ["RUN_SLOW"]
+    recorded = inputs.describe(project, plan)
+    assert (recorded.variables, recorded.withheld) == ({"FIXED": "0"}, ("RUN_SLOW",))
+
+
+def test_a_passed_value_is_hidden_in_output_only_if_it_may_be_a_token(here):
+    here.make({"tests/test_it.py": READS("DTYPE") + READS("WEBHOOK")})
+    _, plan = plan_of(here, "unit", {"DTYPE": "float32", "WEBHOOK": "hooks/a1b2c3d4e5f6g7h8i9"})
+    assert plan.redactor().text("float32 hooks/a1b2c3d4e5f6g7h8i9") == "float32 ***"
+
+
+def test_what_the_build_reads_reaches_the_installer_alone(here):
+    files = {"setup.py": READS("FORCE_CUDA") + "import tools.flags", "tools/flags.py": READS("USE_NINJA")}
+    here.make({**files, "tests/test_it.py": READS("RUN_SLOW")})
+    _, plan = plan_of(here, "unit", dict.fromkeys(["FORCE_CUDA", "USE_NINJA", "RUN_SLOW"], "1"))
+    assert passed_as_read(plan.installer_variables) == ["FORCE_CUDA", "USE_NINJA"]
+    assert passed_as_read(plan.variables) == ["RUN_SLOW"]
 
 
 def test_the_tests_of_a_source_count_in_place_of_the_projects_own(here):
@@ -84,14 +128,14 @@ def test_the_tests_of_a_source_count_in_place_of_the_projects_own(here):
     project, plan = plan_of(here, "theirs", {"OUR_FLAG": "1", "THEIR_FLAG": "1"})
     here.write({plan.folder / "tests/test_it.py": READS("THEIR_FLAG")})
     assert [one.name for one in unpassed.Search(project, plan).result()] == ["THEIR_FLAG"]
+    assert not passed_as_read(plan.variables)
 
 
 def test_the_advice_keeps_what_is_listed_and_sends_secrets_to_pass_env(here):
-    here.make({"tests/test_it.py": READS("RUN_SLOW") + READS("HF_TOKEN")}, '[tool.nox-stages]\ninherit-env = ["MY_*"]')
+    here.make({"tests/test_it.py": READS("RUN_SLOW") + READS("HF_TOKEN")}, '[tool.nox-stages]\npass-env = ["MY_*"]')
     project, plan = plan_of(here, "unit", {"RUN_SLOW": "1", "HF_TOKEN": "1"})
-    plain, secret = unpassed.advice(unpassed.Search(project, plan).result(), "unit", plan.stage)
-    assert plain.endswith('set inherit-env = ["MY_*", "RUN_SLOW"] in [tool.nox-stages.stages.unit]')
-    assert 'HF_TOKEN (read by tests/test_it.py). To pass it, set pass-env = ["HF_TOKEN"]' in secret
+    [secret] = unpassed.advice(unpassed.Search(project, plan).result(), "unit", plan.stage)
+    assert 'HF_TOKEN (read by tests/test_it.py). To pass it, set pass-env = ["MY_*", "HF_TOKEN"]' in secret
 
 
 def test_the_frameworks_switches_are_passed_but_not_their_tokens_or_caches(here):

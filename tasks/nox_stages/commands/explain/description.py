@@ -49,7 +49,7 @@ def describe(project: Project, plan: Plan) -> dict[str, Any]:
             "commands": [hide(quoting.join(command)) for command in backend.install_commands(place, plan)],
         },
         "variables": {
-            name: {"value": HIDDEN if one.secret else hide(one.value), "origin": one.origin}
+            name: {"value": HIDDEN if one.is_private else hide(one.value), "origin": one.origin}
             for name, one in plan.variables.items()
             if place.shares_host_programs or not one.describes_host or place.translate_variables({name: one})
         },

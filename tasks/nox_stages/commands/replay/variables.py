@@ -9,6 +9,7 @@ from nox_stages.results.record import Inputs
 from nox_stages.runner.inputs import variables_to_record
 from nox_stages.settings.rules import why_reserved
 from nox_stages.util import quoting
+from nox_stages_agent.redact import looks_secret
 
 # Variables by which a record could make something load or run, or move what is written.
 _RISKY_PATTERNS = (
@@ -58,8 +59,9 @@ def restore(recorded: Inputs, plan: Plan) -> tuple[dict[str, str], list[str]]:
             f"If you trust it, add: {quoting.join(risky)}"
         )
     for name in recorded.withheld:
+        kind = "secret" if looks_secret(name, "") or name in plan.shell_secrets else "variable"
         state = "the one that is set here is used" if name in current else "it is not set here"
-        unmatched.append(f"secret: the value of {name} was not recorded, and {state}")
+        unmatched.append(f"{kind}: the value of {name} was not recorded, and {state}")
     known = {*recorded.variables, *recorded.withheld, *given}
     if added := [name for name in variables_to_record(plan.variables) if name not in known]:
         unmatched.append(f"variables: the run did not have {', '.join(added)}, which this shell or checkout sets")
