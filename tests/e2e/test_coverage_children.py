@@ -88,7 +88,7 @@ CHILDREN = """
 
     def test_monitoring_serves_where_it_can():
         has_branches = 'coverage = "branch"' in pathlib.Path("pyproject.toml").read_text()
-        assert (sys.gettrace() is None) == (sys.version_info >= (3, 12) and not has_branches)
+        assert (sys.gettrace() is None) == (sys.version_info >= ((3, 14) if has_branches else (3, 12)))
 
     def test_exec():
         run(f"kinds.before_exec(); os.execv(sys.executable, {python('kinds.after_exec()')})")
@@ -131,6 +131,7 @@ def check_every_child_counts(project):
         ("3.10", "branch", ["pytest==7.0.0", "coverage[toml]==7.10.6"]),
         ("3.12", "line", ["coverage==7.10.6"]),
         ("3.13", "line", []),
+        ("3.15", "branch", []),
     ],
 )
 def test_every_kind_of_child(fresh, python, mode, deps):

@@ -42,6 +42,18 @@ TESTS = """
         code = "import sys; seen = []; sys.settrace(lambda frame, *_: seen.append(frame.f_code.co_name))"
         run(code + "; import calc; calc.one(); assert 'one' in seen")
 
+    def test_what_a_child_has_replaced_is_not_called():
+        run('''import builtins, os, sys
+    seen, real = [], builtins.__import__
+    def guard(name, *args, **kwargs):
+        assert name.startswith(("calc", "_io")), name  # Python imports `_io` to read a module
+        return real(name, *args, **kwargs)
+    builtins.__import__ = guard
+    os.getcwd = lambda *args, **kwargs: seen.append("a mock")
+    sys.meta_path.insert(0, type("Hook", (), {"find_spec": staticmethod(lambda name, *_: seen.append(name))}))
+    import calc.guarded
+    assert calc.guarded.run() and seen == ["calc", "calc.guarded"] and builtins.__import__ is guard, seen''')
+
     def test_mocks_are_not_called():
         with mock.patch("os.path.isfile") as isfile, mock.patch("os.stat") as stat:
             subprocess.run(["true"], check=True)
@@ -98,16 +110,18 @@ ENDS = [
 LEAVES_A_FILE_OPEN = "def pytest_configure(config):\n    config.log = open('log', 'w')\n    config.log.write('x')\n"
 
 
-@pytest.mark.parametrize("python", ["3.10", "3.13"])
+@pytest.mark.parametrize("python", ["3.10", "3.15"])
 def test_children_cannot_tell(fresh, python):
     machine.python(python)
     files = {
         "tests/test_it.py": TESTS,
         "tests/conftest.py": LEAVES_A_FILE_OPEN,
+        "src/calc/guarded.py": "def run():\n    return 1\n",
         "src/calc/ends.py": "".join(f"def {name}():\n    return 1\n" for name in ENDS),
     }
     fresh.make(files, f'[tool.nox-stages]\npython = "{python}"').nox("-s", "unit", "coverage-report")
-    assert fresh.report()["files"]["src/calc/ends.py"]["missing_lines"] == []
+    for name in ("ends", "guarded"):
+        assert fresh.report()["files"][f"src/calc/{name}.py"]["missing_lines"] == []
     gaps = fresh.run("unit")["coverage"].get("gaps", [])
     assert ["a trace function of its own" in gap for gap in gaps] == ([True] if python == "3.10" else [])
     assert fresh.read("log") == "x"

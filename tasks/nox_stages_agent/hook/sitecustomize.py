@@ -28,7 +28,7 @@ def _job_of_an_ancestor() -> str:
 
 def _keep_bytecode(folders: "tuple[str, ...]") -> None:
     """Packages are compiled when first imported. PYTHONDONTWRITEBYTECODE must not make every process do that again."""
-    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    loader = type(globals()["__loader__"])  # `SourceFileLoader`, without an import of `importlib`
     original = loader.get_code
 
     def get_code(self: object, name: str) -> object:

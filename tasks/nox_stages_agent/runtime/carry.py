@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
 
+from nox_stages_agent.compat import stdlib
 from nox_stages_agent.runtime.wrappers import wrap
 
 TYPE_CHECKING = False
@@ -25,13 +25,8 @@ class Carrier:
 
     def before_popen(self) -> None:
         """Wraps the private call that starts the child, so `subprocess` is not imported before the project does."""
-        subprocess = sys.modules.get("subprocess")
-        if sys.platform == "win32":
-            wrap(sys.modules.get("_winapi"), "CreateProcess", self._with_env_at(6))
-        elif hasattr(subprocess, "_fork_exec"):
-            wrap(subprocess, "_fork_exec", self._with_env_at(5))
-        else:
-            wrap(sys.modules.get("_posixsubprocess"), "fork_exec", self._with_env_at(5))
+        module, name, position = stdlib.process_starter()
+        wrap(module, name, self._with_env_at(position))
 
     def _with_hook(self, paths: str) -> str:
         hook = self._variables.get("PYTHONPATH")

@@ -31,7 +31,7 @@ def is_file(path: Any) -> bool:
 def located(program: str, env: Any) -> str | None:
     if sys.platform == "win32":
         # Windows looks beside the real Python, which is outside a venv, and never in the child's PATH.
-        nearby = [dirname(getattr(sys, "_base_executable", "")), "", *os.environ.get("PATH", "").split(os.pathsep)]
+        nearby = [sys.base_prefix, "", *os.environ.get("PATH", "").split(os.pathsep)]
         name = program if program.lower().endswith(".exe") else f"{program}.exe"
         return next(filter(is_file, (join(folder, name) for folder in ([""] if dirname(name) else nearby))), None)
     search = (os.environ if env is None else env).get("PATH", os.defpath)

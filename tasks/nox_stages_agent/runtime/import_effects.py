@@ -8,13 +8,10 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from nox_stages_agent.compat import stdlib
 from nox_stages_agent.runtime import events
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
-
-
-def _filters() -> list[Any]:
-    return list(getattr(warnings, "_get_filters", lambda: warnings.filters)())  # from 3.14, a context may have its own
 
 
 def _packages_on_the_stack() -> Iterator[str]:
@@ -69,7 +66,7 @@ class ImportEffects:
         variables = dict(os.environ)
         with warnings.catch_warnings(record=True) as self._warnings, self._noting_reads():
             warnings.simplefilter("always")
-            filters = _filters()
+            filters = stdlib.warning_filters()
             events.handlers |= {
                 "tempfile.mkdtemp": self.folders.append,
                 "open": self._on_open,
@@ -77,7 +74,7 @@ class ImportEffects:
             }
             yield
             events.handlers.clear()
-            self._filters = [one for one in _filters() if one not in filters]
+            self._filters = [one for one in stdlib.warning_filters() if one not in filters]
         self.folders = list(filter(os.path.isdir, self.folders))
         self._written = {name: value for name, value in os.environ.items() if variables.get(name) != value}
         os.environ.clear()

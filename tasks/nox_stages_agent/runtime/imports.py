@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
+import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from types import ModuleType
+
+    _Attributes = tuple[ModuleType, dict[str, object]]
 
 _AGENT = "nox_stages_agent"
 _ahead: dict[str, ModuleType] = {}  # our copy of coverage.py, in a warm interpreter
@@ -29,11 +33,26 @@ def ahead(work: Callable[[], object]) -> None:
     sys.modules.update(theirs)
 
 
+def _put_in_place(attributes: list[_Attributes]) -> list[_Attributes]:
+    """Give modules these attributes. Returns those that were replaced."""
+    replaced = []
+    for module, wanted in attributes:
+        present = vars(module)
+        others = {name: present[name] for name in wanted.keys() & present.keys() if present[name] is not wanted[name]}
+        present.update({name: wanted[name] for name in others})
+        replaced.append((module, others))
+    return replaced
+
+
 class PrivateImports:
     def __init__(self, hides_all: bool) -> None:
         """Without `hides_all`, only coverage.py is hidden."""
         self._hides_all = hides_all
-        self._path = list(sys.path)  # without the script's folder, whose files may shadow the standard library
+        # The script's folder is not on the path yet. Its files may shadow the standard library.
+        self._as_at_start: list[_Attributes] = [(sys, {"path": list(sys.path)})]
+        if hides_all:  # until its measurement starts, a child may replace `__import__`, mock `os` or add an import hook
+            self._as_at_start += [(module, dict(vars(module))) for module in (builtins, os, os.path)]
+            self._as_at_start.append((sys, {"meta_path": list(sys.meta_path)}))
         self._agent: dict[str, ModuleType] = {}
 
     def hide_all_but(self, earlier: set[str]) -> None:
@@ -48,14 +67,14 @@ class PrivateImports:
 
     def run(self, work: Callable[[], None]) -> None:
         theirs = _take(_package("coverage") + (_package(_AGENT) if self._agent else []))
-        earlier, path = set(sys.modules), sys.path
+        earlier = set(sys.modules)
         sys.modules.update(self._agent | _ahead)
         _ahead.clear()
-        sys.path = list(self._path)
+        the_projects = _put_in_place(self._as_at_start)
         try:
             work()
         finally:
-            sys.path = path
+            _put_in_place(the_projects)
             _take(_package("coverage"))
             self.hide_all_but(earlier)
             sys.modules.update(theirs)

@@ -1,35 +1,20 @@
-"""Measures one process under the project's own coverage settings.
+"""Measures one process under the project's own coverage settings."""
 
-This copy of coverage.py is ours alone (see `imports.py`), so it can be changed without the project noticing.
-"""
-
-import atexit
 import os
 import sys
-from _thread import RLock
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
-from itertools import compress
 from json import dumps
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from nox_stages_agent.compat import trace_sharing
+from nox_stages_agent.compat.coverage_internals import Measurement, glob_matches
 from nox_stages_agent.protocol.job import CoverageSettings
-from nox_stages_agent.runtime import reach, rivals
+from nox_stages_agent.runtime import reach
 
 if TYPE_CHECKING:
     from nox_stages_agent.runtime.usage import Usage
-
-# They load sqlite3, multiprocessing and xml, which are slow to import and keep state in C.
-_UNUSED = ("sqldata", "multiproc", "html", "xmlreport", "jsonreport", "lcovreport", "annotate", "report")
-_TOOL_ID = 4  # of `sys.monitoring`: one that has no assigned use
-
-
-class _Unused(ModuleType):
-    def __getattr__(self, name: str) -> None:
-        if name.startswith("__"):
-            raise AttributeError(name)
 
 
 class _Unsaved:
@@ -74,96 +59,17 @@ class _Unsaved:
         self.files.update({name: self.files.get(name) or plugin or "" for name in names})
 
 
-def _trace_all_project_code(inorout: Any, usage: "Usage") -> None:
+def _trace_all_project_code(measurement: Measurement, usage: "Usage") -> None:
     """Tests also depend on code that is not measured, such as their own."""
-    why_left_out = inorout.check_include_omit_etc
 
-    def check(filename: str, frame: object) -> object:
-        reason = why_left_out(filename, frame)
-        if reason and usage.is_project_code(filename):
+    def is_wanted(filename: str) -> bool:
+        if is_project_code := usage.is_project_code(filename):
             usage.unmeasured.add(filename)
-            return None
-        return reason
+        return is_project_code
 
-    inorout.check_include_omit_etc = check
-
-
-def _rearming() -> Callable[[], None]:
-    """`sys.monitoring` reports each line once. Returns a function that has it report those lines again.
-
-    `restart_events` would do so for all code and all tools.
-    """
-    monitoring: Any = vars(sys)["monitoring"]
-    reported: dict[int, Any] = {}
-
-    def on_line(code: Any, line: int) -> object:
-        reported[id(code)] = code
-        return original(code, line)
-
-    original: Any = monitoring.register_callback(_TOOL_ID, monitoring.events.LINE, on_line)
-
-    def rearm() -> None:
-        while reported:
-            code = reported.popitem()[1]
-            events = monitoring.get_local_events(_TOOL_ID, code)
-            monitoring.set_local_events(_TOOL_ID, code, 0)
-            monitoring.set_local_events(_TOOL_ID, code, events)
-
-    return rearm
-
-
-def import_coverage() -> None:
-    sys.modules.update({f"coverage.{name}": _Unused(name) for name in _UNUSED})
-    # Only reports need `decimal`, whose C part would stay bound to our hidden copy of `numbers`.
-    decimal = sys.modules.setdefault("decimal", _Unused("decimal"))
-    try:
-        __import__("coverage.sysmon")
-    finally:
-        if isinstance(decimal, _Unused):
-            del sys.modules["decimal"]
-
-
-def _new_coverage(measure: CoverageSettings, unsaved: _Unsaved, usage: "Usage | None") -> Any:
-    import_coverage()
-    import coverage
-    from coverage import inorout, sysmon
-
-    class Coverage(coverage.Coverage):
-        finishing = False
-
-        def _warn(self, *args: Any, **kwargs: Any) -> None:
-            """Say nothing: tests read their children's stderr, and turn warnings into errors."""
-
-        def _init_data(self, *args: Any, **kwargs: Any) -> None:
-            self._data = unsaved  # type: ignore[assignment]
-
-        def _init_for_start(self) -> None:
-            super()._init_for_start()
-            atexit.unregister(self._atexit)
-            collector: Any = self._collector
-            collector.data_lock = RLock()  # a signal's handler may save while its thread has the lock
-            collector._activity = lambda: True  # `sys.monitoring` reports a function's start only once
-            if usage:
-                _trace_all_project_code(self._inorout, usage)
-
-        def _post_save_work(self) -> None:
-            """Searching for files that never ran is slow."""
-            if self.finishing and unsaved.has_grown:
-                super()._post_save_work()
-                unsaved.has_grown = False
-
-    # To find `a.b`, coverage.py would import `a` and then forget it. It only needs to know where `a` is installed.
-    locate = inorout.file_and_path_for_module
-    inorout.file_and_path_for_module = lambda modulename: locate(modulename.partition(".")[0])
-
-    start = sysmon.SysMonitor.start
-
-    def start_as_another_tool(self: Any) -> None:
-        self.myid = _TOOL_ID
-        start(self)
-
-    sysmon.SysMonitor.start = start_as_another_tool  # type: ignore[method-assign]
-    return Coverage(data_file=None, config_file=measure.config_file or True)
+    measurement.also_trace(is_wanted)
+    measurement.report_lines_after_each_flush()
+    usage.flush = measurement.flush
 
 
 @contextmanager
@@ -191,47 +97,41 @@ def _is_within(path: str, folder: str) -> bool:
     return (os.path.realpath(path) + os.sep).startswith(os.path.join(os.path.realpath(folder), ""))
 
 
-def _matches(pattern: str, path: str) -> bool:
-    from coverage.files import GlobMatcher, prep_patterns
-
-    return GlobMatcher(prep_patterns([pattern])).match(path)
-
-
 class Meter:
     def __init__(
-        self, launch: str, measure: CoverageSettings, earlier_extension: ModuleType | None, usage: "Usage | None"
+        self,
+        launch: str,
+        measure: CoverageSettings,
+        earlier_extension: ModuleType | None,
+        usage: "Usage | None",
+        note_gap: Callable[[str], None],
     ) -> None:
         """`earlier_extension` is the project's `coverage.tracer`, if it has imported that already."""
         self._unsaved = _Unsaved(usage)
-        self._rearm: Callable[[], None] = lambda: None
+        self._note_gap = note_gap
         self._earlier_tracer = sys.gettrace()
         self._rival_class: Any = None
         self._paused_tracer: Any = None
         with _as_if_started_in(measure.root):
-            self._coverage = _new_coverage(measure, self._unsaved, usage)
-            self._extension = sys.modules.get("coverage.tracer")
-            rivals.complete_extension(self._extension, earlier_extension)
+            self._measurement = Measurement(measure.config_file, self._unsaved, self._on_warning)
+            self._coverage = self._measurement.coverage
+            self._extension = trace_sharing.extension()
+            trace_sharing.complete_extension(self._extension, earlier_extension)
             self._coverage.set_option("run:relative_files", False)
             self._coverage.get_exclude_list()  # loads the plugins, which may change the settings
             self._choose_source(measure)
             self._choose_mode(measure)
-            source = [one for name in ("source", "source_pkgs", "source_dirs") for one in self._get(name) or ()]
+            source = [entry for name in ("source", "source_pkgs", "source_dirs") for entry in self._get(name) or ()]
             if source and not self._get("plugins"):
                 reach.publish(launch, source)
-            self._coverage.start()
-        self._collector = self._coverage._collector
-        if usage:
-            self._flusher = copy(self._collector)
-            usage.flush = self._flush
-            if not self._collector.core.systrace:
-                self._rearm = _rearming()
+            self._measurement.start()
+            if usage:
+                _trace_all_project_code(self._measurement, usage)
 
-    def _flush(self) -> None:
-        """coverage.py would go through every file that has ever run, so its copy is shown only those with news."""
-        data = self._collector.data.copy()
-        self._flusher.data = dict(compress(data.items(), data.values()))
-        self._flusher.flush_data()
-        self._rearm()
+    def _on_warning(self, message: str) -> None:
+        """The others are about settings, or about a whole run."""
+        if message.startswith(("Disabling plug-in", "Plugin file tracers")):
+            self._note_gap(f"was measured without a plugin: {message.splitlines()[0].rstrip(':')}")
 
     def _get(self, name: str) -> Any:
         return self._coverage.get_option(f"run:{name}")
@@ -265,12 +165,12 @@ class Meter:
         sample = os.sep + "a_module.py" if is_package else ""
         include = list(self._get("include"))
         for pattern in self._get("include"):
-            if _matches(pattern, ours + sample):
+            if glob_matches(pattern, ours + sample):
                 include.append(os.path.join(installed, "*") if is_package else installed)
             elif os.path.abspath(pattern).startswith(ours + os.sep):
                 include.append(installed + os.path.abspath(pattern).removeprefix(ours))
         # Those that match the checkout's own files are applied again when the copies get their names.
-        omit = [pattern for pattern in self._get("omit") if not _matches(pattern, installed + sample)]
+        omit = [pattern for pattern in self._get("omit") if not glob_matches(pattern, installed + sample)]
         self._set(include=include, omit=omit)
 
     def _choose_mode(self, measure: CoverageSettings) -> None:
@@ -291,11 +191,11 @@ class Meter:
         )
 
     def measures(self, filename: str) -> bool:
-        return bool(self._coverage._inorout.should_trace(filename).trace)
+        return self._measurement.measures(filename)
 
     def pause(self) -> bool:
         """Remove the trace function, if there is one and it is ours alone. Returns whether it did."""
-        if not self._collector.core.systrace or self._earlier_tracer or self._rival_class:
+        if not self._measurement.has_trace_function or self._earlier_tracer or self._rival_class:
             return False
         self._paused_tracer = sys.gettrace()
         sys.settrace(None)
@@ -307,17 +207,15 @@ class Meter:
             sys.settrace(tracer)
 
     def notice_rivals(self) -> None:
-        rivals.complete_extension(sys.modules.get("coverage.tracer"), self._extension)
-        found = rivals.rival_class()
-        if self._collector.core.systrace and found not in (None, self._rival_class, type(self._collector)):
+        trace_sharing.complete_extension(trace_sharing.extension(), self._extension)
+        found = trace_sharing.rival_class()
+        is_new = self._measurement.has_trace_function and found not in (None, self._rival_class)
+        if is_new and self._measurement.share_with(found, self._earlier_tracer):
             self._rival_class = found
-            sharing = rivals.TraceSharing(self._collector, found)
-            if found._collectors and self._earlier_tracer:
-                sharing.join_running(found._collectors[-1], self._earlier_tracer)
 
     def restore_earlier_tracer(self) -> bool:
         """A debugger's trace function comes before ours. Returns whether there was one."""
-        if not self._earlier_tracer or not self._collector.core.systrace or self._rival_class:
+        if not self._earlier_tracer or not self._measurement.has_trace_function or self._rival_class:
             return False
         sys.settrace(self._earlier_tracer)
         return True
@@ -325,27 +223,24 @@ class Meter:
     def follow_threads(self) -> None:
         """The project's `threading` may be another copy than coverage.py's, or have had its trace function removed."""
         threading = sys.modules.get("threading")
-        if threading and self._collector.core.systrace and self._collector.threading and not threading.gettrace():
-            threading.settrace(self._collector._installation_trace)
+        if threading and self._measurement.thread_trace_function and not threading.gettrace():
+            threading.settrace(self._measurement.thread_trace_function)
 
     def after_fork(self) -> None:
         """Measuring goes on in the child, so that the function that forked is still followed."""
-        self._collector.data_lock._at_fork_reinit()
-        self._rearm()
+        self._measurement.after_fork()
 
     def save(self, finishing: bool, write: Callable[[str], None]) -> None:
         """Hand what is new to `write`, as JSON."""
-        unsaved, self._coverage.finishing = self._unsaved, finishing
-        self._coverage.get_data()
+        unsaved = self._unsaved
+        self._measurement.save(with_unexecuted_files=False)
+        if finishing and unsaved.has_grown:
+            self._measurement.save(with_unexecuted_files=True)
+            unsaved.has_grown = False
         executed, files = unsaved.executed[:], dict(unsaved.files)
         write(dumps({"branch": bool(self._get("branch")), "executed": executed, "files": files}))
         del unsaved.executed[: len(executed)]
         unsaved.files.clear()
 
     def stop(self) -> None:
-        """Leaves nothing behind that would keep objects from being finalised; see `events.py`."""
-        self._coverage.stop()
-        self._collector.tracers.clear()  # the garbage collector cannot see a cycle that runs through the C tracer
-        if sys.version_info >= (3, 12) and not self._collector.core.systrace:
-            for event in filter(None, vars(sys.monitoring.events).values()):
-                sys.monitoring.register_callback(_TOOL_ID, event, None)
+        self._measurement.stop()

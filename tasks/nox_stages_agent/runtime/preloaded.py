@@ -8,7 +8,6 @@ import copy
 import os
 import re
 import sys
-import weakref
 from collections.abc import Callable
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
@@ -16,9 +15,10 @@ from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any, NoReturn
 
+from nox_stages_agent.compat import coverage_internals, stdlib
 from nox_stages_agent.protocol import forks
 from nox_stages_agent.protocol.job import PLUGIN, Preload
-from nox_stages_agent.runtime import fork_safety, imports, meter
+from nox_stages_agent.runtime import fork_safety, imports
 from nox_stages_agent.runtime.import_effects import ImportEffects
 from nox_stages_agent.runtime.startup import could_be_measured
 
@@ -74,9 +74,9 @@ class Preloaded:
         self._give_up: Callable[[str], NoReturn] | None = None
         self._process = fork_safety.Snapshot(folder)
         at_start = set(sys.modules)
-        for name in ("pytest", PLUGIN):
+        for name in ("pytest", PLUGIN, "nox_stages_agent.runtime.meter"):
             import_module(name)
-        imports.ahead(meter.import_coverage)
+        imports.ahead(coverage_internals.import_coverage)
         visible = set(sys.modules)
         self._effects = effects = ImportEffects()
         with effects.noting():
@@ -125,7 +125,7 @@ class Preloaded:
     def enter_fork(self, give_up: Callable[[str], NoReturn]) -> None:
         self._give_up = give_up
         fork_safety.reseed({name: one for package in self._hidden.values() for name, one in package.items()})
-        for finalizer in list(vars(weakref.finalize).get("_registry", ())):  # they clean up for the warm interpreter
+        for finalizer in stdlib.finalizers():  # they clean up for the warm interpreter
             finalizer.atexit = False
         finder: Any = self
         sys.meta_path.insert(0, finder)
@@ -141,7 +141,7 @@ class Preloaded:
         """A named module comes with all that it has imported."""
         assert self._give_up
         name = placeholder.__name__
-        if not getattr(placeholder.__spec__, "_initializing", False):  # the caller would keep the empty placeholder
+        if not stdlib.is_being_imported(placeholder.__spec__):  # the caller would keep the empty placeholder
             self._give_up(f"{name} is loaded lazily, or by hand")
         del sys.modules[name]
         is_named = name in self._named

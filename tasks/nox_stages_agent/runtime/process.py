@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import _json
+import json
 import os
 import sys
-from _thread import RLock, get_ident
+from _thread import get_ident
 from os import getpid  # bound once, since tests replace it
 
+from nox_stages_agent.compat import Unsupported, stdlib, trace_sharing
 from nox_stages_agent.protocol import registry
 from nox_stages_agent.protocol.requests import SIGTERM
 from nox_stages_agent.runtime import children, events
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 current: Process | None = None
 
 _JOB_VARIABLE = "NOX_STAGES_JOB"  # its own module is slow to import
-_signal: Any = __import__("_signal")
+_to_json = json.JSONEncoder(separators=(",", ":")).encode  # bound once, since tests replace the functions of `json`
 
 
 class Process:
@@ -52,8 +53,9 @@ class Process:
         carried = settings["carry"]
         if sys.platform == "win32":
             self._join_on_windows()
-            # There is no /proc in which a child with variables of its own could find its parent's.
-            carried = carried or {_JOB_VARIABLE: os.environ[_JOB_VARIABLE]}
+        if not carried and not os.path.exists("/proc/self/environ"):
+            # As on Windows and macOS, a child with variables of its own could not find its parent's.
+            carried = {_JOB_VARIABLE: os.environ[_JOB_VARIABLE]}
         self.usage: Usage | None = None
         if settings["record"]:
             from nox_stages_agent.runtime import usage
@@ -65,10 +67,10 @@ class Process:
         # pytest needs most of the same modules, and a plugin's may not bear a second import.
         is_pytest = registry.interpreter_options(sys.orig_argv[1:])[1] in ("-m pytest", "pytest")
         at_once = is_pytest or bool(self._pending and self._pending["at_once"])
-        self._imports = PrivateImports(hides_all=not at_once)
-        self._imports.hide_all_but(modules)
         self.startup = PytestStartup()
         self._follow()
+        self._imports = PrivateImports(hides_all=not at_once)
+        self._imports.hide_all_but(modules)
         if is_pytest and self._pending and sys.version_info < (3, 12):
             # `coverage run` has loaded it too. Later, its search for Jython would run the project's import hooks.
             __import__("pickle")
@@ -87,12 +89,12 @@ class Process:
             if "PYTHONIOENCODING" not in os.environ:
                 on_windows.print_as_to_a_console(self.launch)
             saver = on_windows.SaveFirst(self.launch)
-            events.handlers.update({"_winapi.TerminateProcess": saver.before_terminate, "os.kill": saver.before_kill})
+            events.handlers.update({stdlib.TERMINATE_EVENT: saver.before_terminate, "os.kill": saver.before_kill})
 
     def _reset(self) -> None:
         self._pid = getpid()
-        self._lock: Any = RLock()
-        self._saving = False
+        self._lock = stdlib.new_lock()
+        self._saving_thread: int | None = None
         self._postponed: list[Callable[[], None]] = []
 
     def _enrol(self, command: str, *more: tuple[str, object]) -> str:
@@ -116,7 +118,7 @@ class Process:
 
     def _log_usage(self, *, final: bool) -> None:
         if self.usage:
-            self._log((registry.USED, _as_json(self.usage.take() | {"is_final": final})))
+            self._log((registry.USED, _to_json(self.usage.take() | {"is_final": final})))
 
     def note_gap(self, text: str) -> None:
         self._log((registry.GAP, text))
@@ -126,8 +128,7 @@ class Process:
             "exec": self._before_code,
             "function.__new__": self._before_code,  # as when cloudpickle brings a function
             "cpython.run_file": self._before_script,
-            "_thread.start_new_thread": self._before_thread,
-            "_thread.start_joinable_thread": self._before_thread,
+            **dict.fromkeys(stdlib.THREAD_EVENTS, self._before_thread),
             "os.fork": self._before_fork,
             "os.forkpty": self._before_fork,
             "os.exec": self._before_exec,
@@ -144,9 +145,8 @@ class Process:
         events.handlers.update(handlers | (self.usage.handlers() if self.usage else {}))
         events.install()
         wrap(os, "_exit", self._exit)
-        if sys.version_info < (3, 12):  # some of these releases raise no event for a new thread
-            wrap(sys.modules["_thread"], "start_new_thread", self._start_thread)
-            wrap(sys.modules.get("threading"), "_start_new_thread", self._start_thread)
+        for module, name in stdlib.unaudited_thread_starters():
+            wrap(module, name, self._start_thread)
         for name in ("setuid", "seteuid", "setreuid", "setresuid"):
             wrap(os, name, self._change_user)
 
@@ -167,7 +167,7 @@ class Process:
             self.usage.note_loaded(code.co_filename)
         if self._pending and self._may_be_traced(code.co_filename):
             self._start_measuring()
-        if "_pytest" in sys.modules:
+        if "pytest" in sys.modules:
             self._imports.show_agent()
         if self._meter:
             self._meter.notice_rivals()
@@ -187,13 +187,13 @@ class Process:
         fields, self._pending = self._pending, None
         if fields is None:
             return
-        extension = sys.modules.get("coverage.tracer")
+        extension = trace_sharing.extension()
 
         def start() -> None:
             from nox_stages_agent.protocol.job import CoverageSettings
             from nox_stages_agent.runtime.meter import Meter
 
-            self._meter = Meter(self.launch, CoverageSettings(**fields), extension, self.usage)
+            self._meter = Meter(self.launch, CoverageSettings(**fields), extension, self.usage, self.note_gap)
             if not self._signals and sys.gettrace():
                 self.note_gap("is measured with a trace function, which misses some of a subinterpreter's calls")
 
@@ -204,7 +204,7 @@ class Process:
             try:
                 self._imports.run(start)
             except Exception as error:
-                self.cannot_measure = f"{type(error).__name__}: {error}"
+                self.cannot_measure = _explain(error)
                 self.note_gap(f"could not start coverage: {self.cannot_measure}")
             if self._meter:
                 self._meter.notice_rivals()
@@ -221,9 +221,9 @@ class Process:
         if self._pid != getpid():  # C code has forked
             self._become_child()
         with self._lock:
-            if self._saving:  # a signal handler of the project's came in the middle of a save
+            if self._saving_thread:  # a signal handler of the project's came in the middle of a save
                 return
-            self._saving = True
+            self._saving_thread = get_ident()
             try:
                 done = [(registry.DONE, self._pid)] if final else []
                 self._log_usage(final=final)
@@ -234,13 +234,13 @@ class Process:
             except Exception as error:
                 self.note_gap(f"could not save coverage: {error}")
             finally:
-                self._saving = False
+                self._saving_thread = None
         while self._postponed:
             self._postponed.pop()()
 
     def between_saves(self, action: Callable[[], None]) -> None:
         """Run a signal's handler now, or after the save that it interrupted."""
-        if self._saving and self._lock._is_owned():
+        if self._saving_thread == get_ident():
             self._postponed.append(action)
         else:
             action()
@@ -283,13 +283,16 @@ class Process:
             self._note_child(program, argv, env, False)
 
     def _before_popen(self, program: Any, argv: Any, cwd: Any, env: Any) -> None:
-        if self._carrier:
-            self._carrier.before_popen()
+        try:
+            if self._carrier:
+                self._carrier.before_popen()
+        except Unsupported as error:
+            self.note_gap(f"may have children that are not measured: {error}")
         given = _popen_arguments() or {}
         if sys.platform == "win32":  # the event has the arguments as one string, and often no program
-            argv = children.split_on_windows(given["self"].args)
+            argv = children.split_on_windows(given["args"])
             program = program or argv[0]
-        self._note_child(program, argv, env, given.get("uid") is not None or given.get("preexec_fn") is not None)
+        self._note_child(program, argv, env, given.get("user") is not None or given.get("preexec_fn") is not None)
 
     def _note_child(self, program: Any, argv: Any, env: Any, may_change_user: bool) -> None:
         if self.usage:
@@ -299,17 +302,17 @@ class Process:
 
     def _before_fork(self) -> None:
         """Tells `os.fork` from a fork that only runs a `preexec_fn`, which calls the same handlers."""
-        self._forking[get_ident()] = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+        self._forking[get_ident()] = stdlib.signal.pthread_sigmask(stdlib.signal.SIG_BLOCK, ())
 
     def _block(self) -> None:
         """Python forgets a signal that reaches a child before it is set up."""
         if get_ident() in self._forking:
-            _signal.pthread_sigmask(_signal.SIG_BLOCK, {SIGTERM})
+            stdlib.signal.pthread_sigmask(stdlib.signal.SIG_BLOCK, {SIGTERM})
 
     def _unblock(self) -> None:
         blocked = self._forking.pop(get_ident(), None)
         if blocked is not None and SIGTERM not in blocked:
-            _signal.pthread_sigmask(_signal.SIG_UNBLOCK, {SIGTERM})
+            stdlib.signal.pthread_sigmask(stdlib.signal.SIG_UNBLOCK, {SIGTERM})
 
     def _in_child(self) -> None:
         try:
@@ -337,34 +340,34 @@ class Process:
             self._signals.publish_hold()
 
 
+def _explain(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    return f"{type(error).__name__}: {error}. Check the project's coverage settings"
+
+
 def _popen_arguments() -> dict[str, Any] | None:
-    """The audit events do not tell all that `subprocess` was given."""
+    """The arguments of the `subprocess.Popen` that is starting a child, if one is. The audit events do not tell all."""
     frame: Any = sys._getframe()
-    for _ in range(8):
-        if frame is None or frame.f_code.co_name == "_execute_child":
-            return frame and dict(frame.f_locals)
+    for _ in range(10):
+        if frame is None:
+            break
+        if frame.f_code.co_name == "__init__" and frame.f_globals.get("__name__") == "subprocess":
+            return dict(frame.f_locals)
         frame = frame.f_back
     return None
 
 
-class _JsonOptions:
-    """For the C scanner behind `json`, whose own import takes as long as Python's start."""
-
-    strict, object_hook, object_pairs_hook, parse_float, parse_int, parse_constant = True, None, None, float, int, None
-
-
-def _as_json(value: object) -> str:
-    """With the C encoder behind `json`, for the same reason."""
-    make: Any = _json.make_encoder
-    return "".join(make(None, None, _json.encode_basestring_ascii, None, ":", ",", False, False, True)(value, 0))
-
-
 def join(launch: str, modules: set[str]) -> None:
     global current  # noqa: PLW0603
-    scan: Any = _json.make_scanner
+    try:
+        stdlib.check()
+    except Unsupported as error:
+        print(f"{error}.", file=sys.stderr, flush=True)
+        os._exit(1)
     try:
         with open(os.path.join(launch, "measure.json"), encoding="utf-8") as file:  # `launch_files.MEASURE_FILE`
-            settings = scan(_JsonOptions)(file.read(), 0)[0]
+            settings = json.load(file)
         if "control" not in settings:
             current = Process(launch, settings, modules)
         elif sys.platform == "linux" and _JOB_VARIABLE in os.environ:

@@ -15,6 +15,7 @@ from os import close, getpid, kill  # bound once, since tests and gevent replace
 from os import open as open_descriptor
 from time import sleep
 
+from nox_stages_agent.compat import stdlib
 from nox_stages_agent.protocol import registry, requests
 from nox_stages_agent.protocol.requests import FORCE, SIGTERM, WAKE
 from nox_stages_agent.runtime import events
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
         def between_saves(self, action: Callable[[], None]) -> None: ...
 
 
-_signal: Any = __import__("_signal")
+_signal = stdlib.signal
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 _DEFAULT, _IGNORE = 0, 1
 _SAVE_SECONDS = 4  # that a sender waits for its target to save

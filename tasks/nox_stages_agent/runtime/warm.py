@@ -4,7 +4,6 @@ It was started with pytest's own command, and stops just before Python runs that
 has the command line and the stack of a cold start. One fork lives at a time, and this process adopts its orphans.
 """
 
-import atexit
 import gc
 import os
 import select
@@ -17,6 +16,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from nox_stages_agent import system
+from nox_stages_agent.compat import stdlib
 from nox_stages_agent.protocol import forks, registry
 from nox_stages_agent.protocol.job import JOB_VARIABLE
 from nox_stages_agent.protocol.rank_messages import ColdStart, Exited
@@ -63,11 +63,11 @@ class _Interpreter:
         while True:
             select.select([self._control], [], [])  # until the pool closes it
             if self._preloaded and self._preloaded.is_outdated():
-                atexit._run_exitfuncs()
+                stdlib.run_exit_handlers()
                 os.execve(sys.executable, sys.orig_argv, self._first_variables)
             request, descriptors = forks.receive(self._control, forks.ForkRequest)
             if request is None:
-                atexit._run_exitfuncs()
+                stdlib.run_exit_handlers()
                 os._exit(0)
             with socket.socket(fileno=descriptors[0]) as connection:
                 if self._fork(request, connection, descriptors[1:]):
@@ -75,13 +75,16 @@ class _Interpreter:
 
     def _fork(self, request: forks.ForkRequest, connection: socket.socket, streams: list[int]) -> bool:
         """Returns whether this is the fork."""
-        signal.alarm(request.preload.import_seconds)  # the cold start that follows can show where an import hangs
-        self._preloaded = self._preloaded or preloaded.Preloaded(request.preload, self._folder)
-        signal.alarm(0)
-        if self._preloaded.why_unsafe:
-            _tell(connection, ColdStart(self._preloaded.why_unsafe))
+        why_cold = stdlib.why_no_preload()
+        if not why_cold:
+            signal.alarm(request.preload.import_seconds)  # the cold start that follows can show where an import hangs
+            self._preloaded = self._preloaded or preloaded.Preloaded(request.preload, self._folder)
+            signal.alarm(0)
+            why_cold = self._preloaded.why_unsafe
+        if why_cold:
+            _tell(connection, ColdStart(why_cold))
         pid = 0
-        if not (self._preloaded.why_unsafe or _is_closed(connection, 0)):
+        if not (why_cold or _is_closed(connection, 0)):
             launch = request.env[JOB_VARIABLE].partition(os.pathsep)[2]
             with open(os.path.join(self._folder, forks.LAUNCH_FILE), "wb") as file:
                 file.write(os.fsencode(launch))

@@ -4,27 +4,37 @@ The two are separate copies of the package, so neither pauses the other, and on 
 id. But a thread has only one trace function. Where both need it, one that calls both takes its place.
 """
 
+from __future__ import annotations
+
 import sys
-from _thread import _local
-from collections.abc import Callable
 from sys import gettrace, settrace
-from types import FrameType, ModuleType
-from typing import Any
+
+from nox_stages_agent.compat import stdlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType, ModuleType
+    from typing import Any
 
 
 class TraceSharing:
+    # Of a collector. Both copies come from one environment, so ours is checked for both.
+    NEEDS = ("_collectors", "_start_tracer", "pause", "resume", "should_trace_cache", "should_start_context")
+
     def __init__(self, collector: Any, rival_class: Any) -> None:
-        self._collector = collector
-        self._thread = _local()  # holds our tracer, the rival's, and the function that calls both
+        self._collector, self._rival_class = collector, rival_class
+        self._thread = stdlib.new_thread_local()  # holds our tracer, the rival's, and the function that calls both
         self._running: set[Any] = set()
         self._share_after(rival_class, "_start_tracer")
         self._share_after(rival_class, "resume")
         self._stop_sharing_at_pause(rival_class)
 
-    def join_running(self, rival: Any, their_tracer: Any) -> None:
-        """The rival started first, and ours has just taken its place."""
-        self._our_tracer()
-        self._share(rival, their_tracer)
+    def join_running(self, their_tracer: Any) -> None:
+        """If the rival started first, ours has just taken its place."""
+        if self._rival_class._collectors and their_tracer:
+            self._our_tracer()
+            self._share(self._rival_class._collectors[-1], their_tracer)
 
     def _our_tracer(self) -> Any:
         if not hasattr(self._thread, "ours"):
@@ -37,10 +47,11 @@ class TraceSharing:
         original = getattr(rival_class, name)
 
         def start(rival: Any) -> Any:
-            if not rival.core.systrace:
-                return original(rival)
             self._our_tracer()
-            original(rival)
+            before = gettrace()
+            result = original(rival)
+            if gettrace() is before:  # it uses `sys.monitoring`
+                return result
             return self._share(rival, gettrace())
 
         setattr(rival_class, name, start)
@@ -85,6 +96,11 @@ class TraceSharing:
 def _skips(files: dict[str, Any], name: str) -> bool:
     decision = files.get(name)
     return decision is not None and not decision.trace
+
+
+def extension() -> ModuleType | None:
+    """The C extension of the copy that is in `sys.modules`."""
+    return sys.modules.get("coverage.tracer")
 
 
 def complete_extension(second: ModuleType | None, first: ModuleType | None) -> None:
