@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from nox_stages_agent.compat import pytest_internals
 from nox_stages_agent.plugin.reporter import Reporter
 from nox_stages_agent.plugin.selection import Selector
 from nox_stages_agent.protocol import launch_files
@@ -51,8 +52,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
     if process.current is not None and _SELECTOR in config.stash:
         if hasattr(config.option, "no_cov"):
             config.option.no_cov = True
-        if config.pluginmanager.has_plugin("_cov"):
-            config.pluginmanager.unregister(name="_cov")
+        pytest_internals.unregister_pytest_cov(config)
         if not config.getoption("help", False):  # pytest then leaves its arguments half read
             config.pluginmanager.register(Reporter(config, config.stash[_SELECTOR], process.current), "nox-stages")
     yield

@@ -8,7 +8,8 @@ from typing import Any
 
 import pytest
 
-from nox_stages_agent.plugin import compat, dependencies, timeouts
+from nox_stages_agent.compat import pytest_internals, stdlib
+from nox_stages_agent.plugin import dependencies, timeouts
 from nox_stages_agent.plugin.dependencies import Marks
 from nox_stages_agent.plugin.outcomes import printable
 from nox_stages_agent.plugin.parameters import SCALARS, Digests, closure_of, is_ordered_by_address
@@ -142,7 +143,7 @@ class _Sets:
 def _shared_parameters(item: pytest.Item) -> list[str]:
     keys = ["", "", ""]
     callspec: Any = getattr(item, "callspec", None)
-    for name, scope in sorted(compat.parameter_scopes(item).items()):
+    for name, scope in sorted(pytest_internals.parameter_scopes(item).items()):
         if scope in _SCOPES and name in callspec.params:
             value = callspec.params[name]
             keys[_SCOPES[scope]] += f"{name}={value if type(value) in SCALARS else callspec.indices[name]!r},"
@@ -157,7 +158,7 @@ def _is_active(mark: pytest.Mark) -> bool:
 
 def _expected(item: pytest.Item, marks: Marks) -> str:
     holders = (getattr(item, "cls", None), getattr(item, "function", None))
-    is_skipped_by_unittest = any(getattr(holder, "__unittest_skip__", False) for holder in holders)
+    is_skipped_by_unittest = any(stdlib.is_skipped_by_unittest(holder) for holder in holders)
     if "skip" in marks or is_skipped_by_unittest or any(map(_is_active, marks.get("skipif", ()))):
         return "skipped"
     return "xfailed" if any(map(_is_active, marks.get("xfail", ()))) else ""

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from nox_stages_agent.compat import pytest_internals
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import TestReports, describe, describe_error
 from nox_stages_agent.plugin.teardown import SharedTeardown
@@ -77,7 +78,7 @@ class Progress:
         self._announced = following
         finish = finish._replace(
             exits=tuple(reports.exits),
-            collectives=_collectives(),
+            collectives=pytest_internals.collectives(),
             may_have_sent=reports.was_called and "mpi4py.MPI" in sys.modules,
             following=self._positions.get(following) if following else None,
         )
@@ -142,11 +143,3 @@ class Progress:
 
     def _on_shared_error(self, scope: str, error: BaseException) -> None:
         self._link.send(messages.SharedError(scope, describe_error(error)))
-
-
-def _collectives() -> int | None:
-    """How many collectives torch's default process group has begun. With NCCL, they return before they are done."""
-    c10d = sys.modules.get("torch.distributed.distributed_c10d")
-    with suppress(Exception):  # there is no group, or its backend keeps no count
-        return None if c10d is None else int(c10d.GroupMember.WORLD._get_sequence_number_for_group())
-    return None

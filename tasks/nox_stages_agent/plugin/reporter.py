@@ -11,7 +11,8 @@ from typing import Any
 
 import pytest
 
-from nox_stages_agent.plugin import collection, compat, options, timeouts
+from nox_stages_agent.compat import Unsupported, pytest_internals
+from nox_stages_agent.plugin import collection, options, timeouts
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import describe, describe_error, printable
 from nox_stages_agent.plugin.progress import Progress
@@ -40,12 +41,12 @@ class Reporter:
         self._worker = getattr(config, "workerinput", {}).get("workerid")
         self._link = link = SupervisorLink(process.launch)
         process.in_forked_child.append(link.drop)
-        entry, captures = os.path.basename(process.entry), compat.capture_files(config)
+        entry, captures = os.path.basename(process.entry), pytest_internals.capture_files(config)
         hello = messages.PytestHello(link.token, link.rank, self._worker, link.pid, entry, captures)
         welcome = link.ask(hello, messages.Welcome)
         self._lockstep, self._mpi_size = welcome.lockstep, welcome.mpi_size
         if process.cannot_measure:
-            self._refuse(f"coverage could not start: {process.cannot_measure}. Check the project's coverage settings.")
+            self._refuse(f"coverage could not start: {process.cannot_measure}.")
         selector.read_arguments()
         if not selector.choose_arguments():
             link.give_up(messages.NotInStage(selector.user_paths))
@@ -120,6 +121,7 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Wrapper:
         """Comes after every other plugin has marked, dropped and ordered the tests."""
+        self._refuse_unsupported_releases(session)
         items = [item for item in session.items if self._selector.keeps(item, collection.original_id(item))]
         all_marks = list(map(collection.marks_of, items))
         tests = collection.describe(items, all_marks)
@@ -145,6 +147,14 @@ class Reporter:
         yield
         if stand_ins != list(positions):
             session.items[:] = positions
+
+    def _refuse_unsupported_releases(self, session: pytest.Session) -> None:
+        try:
+            pytest_internals.check(session)
+            if self._lockstep:
+                pytest_internals.check_torch()
+        except Unsupported as error:
+            self._refuse(f"{error}.")
 
     def _refuse_foreign_mpi(self) -> None:
         """Under another MPI's launcher, every rank believes itself alone, and most tests pass."""

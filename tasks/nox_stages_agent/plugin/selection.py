@@ -2,12 +2,13 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from glob import glob
 from pathlib import Path
 
 import pytest
 
-from nox_stages_agent.plugin.compat import Expression
+from nox_stages_agent.compat import pytest_internals
 from nox_stages_agent.protocol.job import Selection, StageTests
 
 # Options by which a user runs less than the stage.
@@ -107,7 +108,7 @@ class Selector:
         return _is_marked(item, self._own.marker) and not any(map(takes, self._others))
 
 
-_expressions: dict[str, Expression] = {}
+_expressions: dict[str, Callable[..., bool]] = {}
 
 
 def _is_marked(item: pytest.Item, marker: str | None) -> bool:
@@ -115,11 +116,11 @@ def _is_marked(item: pytest.Item, marker: str | None) -> bool:
         return True
     if marker not in _expressions:
         try:
-            _expressions[marker] = Expression.compile(marker)
+            _expressions[marker] = pytest_internals.compile_marker(marker)
         except Exception as error:  # its class differs between versions of pytest
             raise pytest.UsageError(f"a stage's `marker` is not a valid expression: {marker}: {error}") from None
 
     def has_mark(name: str, /, **arguments: object) -> bool:
         return any(arguments.items() <= mark.kwargs.items() for mark in item.iter_markers(name))
 
-    return _expressions[marker].evaluate(has_mark)
+    return _expressions[marker](has_mark)

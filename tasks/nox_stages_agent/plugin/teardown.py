@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from nox_stages_agent.plugin import compat
+from nox_stages_agent.compat import pytest_internals
 
 Wrapper = Generator[None, Any, None]
 
@@ -60,7 +60,7 @@ class SharedTeardown:
         Warnings that become errors, and plugins' checks, are raised or reported only after all finalizers have run.
         """
         frames = (frame for leaf in _leaves(error) for frame, _ in walk_tb(leaf.__traceback__)) if error else ()
-        is_own = any(frame.f_code.co_name in ("finish", "teardown_exact") for frame in frames)
+        is_own = any(frame.f_code.co_name in pytest_internals.FINALIZER_RUNNERS for frame in frames)
         return None if is_own else self._ended_scope
 
     def count_finished_test(self) -> int:
@@ -93,7 +93,7 @@ class SharedTeardown:
             self._on_scope(None)
 
     def _watch_finalizers(self, session: pytest.Session) -> None:
-        for node, finalizers in compat.pending_finalizers(session).items():
+        for node, finalizers in pytest_internals.pending_finalizers(session).items():
             for n in reversed(range(0 if isinstance(node, pytest.Item) else len(finalizers))):
                 if isinstance(finalizers[n], _Watched):
                     break
@@ -153,6 +153,5 @@ def _is_in_project(function: Any, config: pytest.Config) -> bool:
 
 def _can_tear_down(fixturedef: Any) -> bool:
     function = fixturedef.func
-    is_pytests_own = str(getattr(function, "__module__", "")).startswith("_pytest.")
-    may_add_finalizer = "request" in fixturedef.argnames and not is_pytests_own
+    may_add_finalizer = "request" in fixturedef.argnames and not pytest_internals.is_pytests_own(function)
     return isgeneratorfunction(function) or isasyncgenfunction(function) or may_add_finalizer

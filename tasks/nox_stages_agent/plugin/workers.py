@@ -2,11 +2,12 @@
 
 import os
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
 
+from nox_stages_agent.compat import pytest_internals
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.protocol.job import PLUGIN
 from nox_stages_agent.protocol.pytest_messages import WorkerDown
@@ -41,7 +42,4 @@ class Workers:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error and not hasattr(node, "workeroutput"):
-            status = None
-            with suppress(Exception):  # execnet offers no public way to the status
-                status = node.gateway._io.popen.wait(timeout=2)
-            self._link.send(WorkerDown(node.gateway.id, status))
+            self._link.send(WorkerDown(node.gateway.id, pytest_internals.worker_status(node)))

@@ -7,7 +7,7 @@ from nox_stages_agent.protocol.wire import Decoder, encode
 
 ADDRESS_FILE = "channel.json"
 SELECTION_FILE = "selection.json"
-MEASURE_FILE = "measure.json"  # plain JSON, since every Python reads it before it may import anything
+MEASURE_FILE = "measure.json"  # plain JSON, since every Python reads it at its start
 JUNIT_FILE = "junit.xml"  # the launch's copy of the project's own
 
 T = TypeVar("T")

@@ -29,6 +29,8 @@ USED = "used"  # JSON: for `--stage-affected`, what it has used since its last s
 CHILD = "child"  # it started a Python: the command's key and, if that may never run the hook, a command and a test
 
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_open = open  # bound once, since tests replace it
+_MARKED_FILE = "measure.json"  # `launch_files.MEASURE_FILE`, which every launch has
 
 
 def new_entry(launch: str, pid: int) -> str:
@@ -59,10 +61,23 @@ def append(path: str, *records: tuple[str, object]) -> None:
         native.close(descriptor)
 
 
+def mark_incomplete(launch: str) -> None:
+    """Say that a process could not write to its log. Setting a file's time needs no room on the disk."""
+    try:
+        native.utime(f"{launch}{os.sep}{_MARKED_FILE}", (0, 0))
+    except OSError:  # the launch is over, or another user's
+        return
+
+
+def is_incomplete(launch: str) -> bool:
+    """Whether some log of the launch lacks records, or is missing altogether."""
+    return os.stat(os.path.join(launch, _MARKED_FILE)).st_mtime == 0
+
+
 class Log:
     def __init__(self, entry: str) -> None:
         self._texts: dict[str, list[str]] = {}
-        with open(entry, "rb") as file:
+        with _open(entry, "rb") as file:
             for line in file:
                 if line.endswith(b"\n"):  # or the process was killed while it wrote
                     kind, _, text = line[:-1].decode(errors="replace").partition(" ")

@@ -10,26 +10,28 @@ import sys
 from os import kill  # bound once, since tests replace it
 from time import monotonic, sleep
 
+from nox_stages_agent.compat import stdlib
 from nox_stages_agent.protocol import registry
 
 FOLDER = "requests"
 SAVE = "save"  # save the coverage
 STACKS = "stacks"  # write the stacks to ANSWER
 TERM = "term"  # save the coverage, and wait for the SIGTERM that follows
+KILL = "kill"  # likewise for SIGKILL. It is never forced, since a crash would change the exit status
 PING = "ping"  # only run the signal handlers that are due
 INTERRUPT = "interrupt"  # act as on Ctrl-C, which Windows cannot send to one process
 ANSWER = "answer"
 HOLDS_SIGTERM = "holds"  # no request: this file exists while the process puts a save before SIGTERM's usual effect
 READS_OUTPUT = "reads"  # no request: on Windows, the pipes that this process made lead to Nox's terminal
 
-SIGTERM = 15
+SIGKILL, SIGTERM = 9, 15
 # Frameworks use SIGUSR1 and 2. A process that does not expect SIGURG ignores it.
 WAKE: int
 FORCE: int
 if sys.platform == "win32":
     WAKE = FORCE = 0  # a thread looks for the files instead
 else:
-    _signal = __import__("_signal")
+    _signal = stdlib.signal
     WAKE, FORCE = _signal.SIGURG, _signal.SIGRTMAX - 3 if sys.platform == "linux" else _signal.SIGINFO
 
 _ASLEEP_IN_C, _BUSY_IN_C, _ANOTHER_THREAD_IN_C = 0.1, 1.0, 2.0  # seconds without an answer that suggest each
@@ -84,7 +86,7 @@ def _send(pid: int, number: int) -> bool:
 
 
 def _is_alive_on_windows(pid: int) -> bool:
-    windows = __import__("_winapi")
+    windows = stdlib.winapi
     try:
         handle = windows.OpenProcess(windows.SYNCHRONIZE, False, pid)
     except OSError:
@@ -98,8 +100,8 @@ def _is_alive_on_windows(pid: int) -> bool:
 class _Target:
     """A process that has not answered yet."""
 
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
+    def __init__(self, pid: int, *, may_force: bool) -> None:
+        self.pid, self._may_force = pid, may_force
         self._forced: set[int] = set()
         self._since = self._moved_at = monotonic()
         self._switches = b""
@@ -117,6 +119,8 @@ class _Target:
             return status.catches(WAKE)
         else:
             threads = self._stuck_threads(status)
+        if threads and not self._may_force:
+            return False
         for thread in set(threads) - self._forced:
             self._forced.add(thread)
             _send(thread, FORCE)
@@ -145,7 +149,7 @@ def ask(launch: str, pids: list[int], kind: str, seconds: float) -> list[int]:
         except OSError:
             continue
         if not WAKE or _send(pid, WAKE):
-            waiting.append(_Target(pid))
+            waiting.append(_Target(pid, may_force=kind != KILL))
     deadline, pause = monotonic() + seconds, 0.0005
     while waiting and monotonic() < deadline:
         sleep(pause)
