@@ -26,11 +26,30 @@ class Credentials(Table, frozen=True, kw_only=True):
     secret: Text  # the name of the one that holds the password
 
 
+class RunnerGroup(Table, frozen=True, kw_only=True):
+    group: Text
+    labels: Text | Texts = ()
+
+
+Runner = Text | Command | RunnerGroup
+GROUP_PREFIX = "group:"
+
+
+def runner_labels(runner: Runner | None) -> tuple[str, ...]:
+    """A runner as a tuple of labels. A group comes first, with `GROUP_PREFIX`."""
+    if isinstance(runner, RunnerGroup):
+        return (GROUP_PREFIX + runner.group, *listed(runner.labels))
+    return listed(runner or ())
+
+
 class Ci(Table, frozen=True, kw_only=True):
     provider: Text | None = None  # the providers' table validates it
-    runners: tuple[Text | Command, ...] = ()
+    runners: tuple[Runner, ...] = ()
     shards: Annotated[int, Meta(ge=1, le=256)] = 1
     share_job: Texts = ()
+    needs: Texts = ()
+    allow_failure: bool = False
+    job: dict[Text, Any] = {}  # keys of the service's own
     checkout: Checkout = Checkout()
     on: Texts | None = None
     paths: Texts = ()
@@ -57,7 +76,8 @@ class Ci(Table, frozen=True, kw_only=True):
     branch: Text | Command = "main"
     directory: Text = "."
     schedules: dict[str, Text] = {}
-    gate_runner: Text | Command | None = None
+    jobs: dict[Text, dict[Text, Any]] = {}  # the project's own, in the service's form
+    gate_runner: Runner | None = None
     gate_setup: tuple[Step, ...] | None = None
     gate_after: tuple[Step, ...] = ()
 
@@ -77,4 +97,4 @@ class Ci(Table, frozen=True, kw_only=True):
         return getattr(packages, system) if system else (*packages.linux, *packages.macos, *packages.windows)
 
 
-WORKFLOW_KEYS = ("requirement", "branch", "directory", "schedules", "gate-runner", "gate-setup", "gate-after")
+WORKFLOW_KEYS = ("requirement", "branch", "directory", "schedules", "jobs", "gate-runner", "gate-setup", "gate-after")

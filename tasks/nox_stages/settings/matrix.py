@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from nox_stages.settings.ci import RunnerGroup, runner_labels
 from nox_stages.util.errors import StageError, did_you_mean
 
 Value = str | int | bool
@@ -81,6 +82,17 @@ def _check_value(value: object, where: str) -> None:
         raise StageError(f"{where}: a value is one line of text, a whole number, true or false")
 
 
+def _check_runner(runner: object, where: str) -> None:
+    if isinstance(runner, dict):
+        try:
+            msgspec.convert(runner, RunnerGroup)
+        except msgspec.ValidationError:
+            raise StageError(f'{where}: a group of runners is written {{ group = "NAME", labels = [...] }}') from None
+        return
+    for label in runner if runner and isinstance(runner, list) else [runner]:
+        _check_value(label, where)
+
+
 def check(table: RawTable, where: str) -> None:
     """Check the axes of a table whose types are right."""
     if table.get("matrix") is True:
@@ -120,6 +132,8 @@ def _values_of(table: RawTable, axis: str) -> list[Any]:
 
 
 def _normalized(axis: str, value: Any) -> Any:
+    if axis == "runner" and isinstance(value, dict):
+        return runner_labels(msgspec.convert(value, RunnerGroup))
     if axis == "runner" and value is not None:
         return tuple(value) if isinstance(value, list) else (value,)
     return value
@@ -141,9 +155,8 @@ class Matrix:
     def _split(self, name: str, number: int, row: RawTable) -> tuple[Point, RawTable]:
         """The axes that a row names, and its other keys."""
         for axis in row.keys() & self._axes:
-            value = row[axis]
-            for one in value if axis == "runner" and value and isinstance(value, list) else [value]:
-                _check_value(one, f"{self._where}.matrix.{name}, row {number}, {axis}")
+            check_row = _check_runner if axis == "runner" else _check_value
+            check_row(row[axis], f"{self._where}.matrix.{name}, row {number}, {axis}")
         named = {axis: _normalized(axis, value) for axis, value in row.items() if axis in self._axes}
         return named, {key: value for key, value in row.items() if key not in named}
 

@@ -42,6 +42,8 @@ class Needs(Table, frozen=True, kw_only=True):
 class Source(Table, frozen=True, kw_only=True):
     git: Text | None = None
     rev: Text | None = None
+    branch: Text | None = None  # a plan has its commit as `rev`
+    install: bool = False
     submodules: bool | Literal["recursive"] = False
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from nox_stages.settings.ci import GROUP_PREFIX
 from nox_stages.settings.install import DepSet
 from nox_stages.settings.matrix import RawTable, Variant, substituted
 from nox_stages.settings.model import Report, Stage
@@ -26,7 +27,7 @@ class Row(msgspec.Struct, frozen=True):
     @property
     def label(self) -> str | None:
         """What a CI job on this runner passes as `--stage-label`."""
-        return "+".join(self.runner) if self.runner else None
+        return "+".join(self.runner).removeprefix(GROUP_PREFIX) if self.runner else None
 
 
 def _built_in(variant: Variant) -> dict[str, Any]:
@@ -48,6 +49,13 @@ class Settings(msgspec.Struct, frozen=True):
 
     def variants(self, name: str) -> list[Variant]:
         return list(dict.fromkeys(row.variant for row in self.rows[name]))
+
+    def default_variants(self, name: str) -> list[Variant]:
+        """Those that a stage's bare name stands for: all, unless `default = false` leaves out only some."""
+        variants = self.variants(name)
+        if all(row.stage.default is not False for row in self.rows[name]):
+            return variants
+        return [variant for variant in variants if self.row(variant).stage.default is not False] or variants
 
     def distinct_rows(self, name: str | None = None) -> list[Row]:
         """One row for each set of settings that a stage, or any stage, has."""
