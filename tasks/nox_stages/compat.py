@@ -1,5 +1,6 @@
 """Everything that nox-stages reads from Nox, including every private or undocumented name that it uses."""
 
+import sys
 from pathlib import Path
 
 import msgspec
@@ -39,8 +40,14 @@ def flags(session: nox.Session) -> NoxFlags:
 
 
 def chosen_sessions(session: nox.Session) -> list[str]:
-    """The names of this call's sessions, without their parameters. Under `-j`, only this one's."""
-    return [runner.name for runner in session._runner.manifest._consumed + session._runner.manifest._queue]
+    """The full names of this call's sessions. Under `-j`, only this one's."""
+    manifest = session._runner.manifest
+    return [runner.friendly_name for runner in manifest._consumed + manifest._queue]
+
+
+def arguments() -> list[str]:
+    """Those after `--`. Nox shows them only to a running session, which is too late to choose the sessions."""
+    return sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
 
 
 def is_registered(session_name: str) -> bool:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nox_stages import compat
 from nox_stages.ci import providers
 from nox_stages.commands.configuration import load_project
-from nox_stages.plan import options
+from nox_stages.plan import named_tests, options
 from nox_stages.plan.invocation import Invocation, Policy
 from nox_stages.plan.selection import default_stages
 from nox_stages.project.project import Project
@@ -64,33 +64,54 @@ def register_sessions() -> None:
         _register_failing_sessions(describe_os_error(error) if isinstance(error, OSError) else str(error))
         return
     settings = project.settings
-    in_use = [variant for name in defaults for variant in settings.variants(name)]
+    in_use = [variant for name in defaults for variant in settings.default_variants(name)]
     install_axes = [axis for axis in ("python", "deps") if any(axis in settings.parameters(one) for one in in_use)]
     distinct = dict.fromkeys(tuple(getattr(variant, axis) for axis in install_axes) for variant in in_use)
     _register(project, "install", INSTALL, [dict(zip(install_axes, row, strict=True)) for row in distinct if row])
     for name in settings.stages:
-        command = Command(STAGE.entry_point, _STAGE_HELP.get(name, STAGE.help.format(name=name)), name in defaults)
-        rows = [row for row in map(settings.parameters, settings.variants(name)) if row]
-        pythons = {variant.python for variant in settings.variants(name)}
-        is_fixed = len(pythons) == 1 and not (rows and "python" in rows[0])
-        _register(project, name, command, rows, pythons.pop() if is_fixed else None)
+        if not compat.is_registered(name):  # the project's own session takes precedence
+            _register_stage(project, name, is_default=name in defaults)
     for name, command in COMMANDS.items():
         _register(project, name, command, [])
 
 
+def _register_stage(project: Project, name: str, *, is_default: bool) -> None:
+    """Nox takes all sessions of one name together, so a variant that the name leaves out is registered by its own."""
+    settings = project.settings
+    command = Command(STAGE.entry_point, _STAGE_HELP.get(name, STAGE.help.format(name=name)), is_default)
+    variants, named = settings.variants(name), named_tests.variants_for(project, name, compat.arguments())
+    rows = [row for row in map(settings.parameters, named) if row]
+    pythons = {variant.python for variant in variants}
+    is_fixed = len(pythons) == 1 and not (rows and "python" in rows[0])
+    python = pythons.pop() if is_fixed else None
+    _register(project, name, command, rows, python)
+    for variant in variants if len(named) < len(variants) else ():
+        if variant not in named:
+            row = settings.parameters(variant)
+            own_python = variant.python if "python" in row else python
+            _register(project, settings.session_name(variant), command._replace(default=False), [], own_python, row)
+
+
 def _register(
-    project: Project, name: str, command: Command, rows: list[dict[str, Any]], python: str | None = None
+    project: Project,
+    name: str,
+    command: Command,
+    rows: list[dict[str, Any]],
+    python: str | None = None,
+    fixed: dict[str, Any] | None = None,
 ) -> None:
+    """`rows` are the parameters of its sessions. `fixed` are those of a session that has them in its name."""
     if compat.is_registered(name):  # the project's own session takes precedence
         return
     installs = command not in COMMANDS.values()
 
     def session_function(session: nox.Session, /, **parameters: Any) -> None:
+        parameters |= fixed or {}
         # Nox does not pass `python` to the function, and `-P` may have changed it.
         if installs and (session.python or (rows and "python" in rows[0])):
             parameters["python"] = session.python or None
-        if name in project.settings.stages:
-            _run(session, project, command, name, parameters)
+        if command.entry_point == STAGE.entry_point:
+            _run(session, project, command, name.partition("(")[0], parameters)
         elif installs:
             _run(session, project, command, parameters)
         elif not compat.flags(session).install_only:
@@ -122,17 +143,24 @@ def _invocation(session: nox.Session, project: Project, flags: compat.NoxFlags) 
 
 def _warn_of_unused_options(session: nox.Session, project: Project) -> None:
     if session.posargs and not session.parallel:
-        chosen = (
-            options.STAGES if name in project.settings.stages else name for name in compat.chosen_sessions(session)
-        )
+        names = (name.partition("(")[0] for name in compat.chosen_sessions(session))
+        chosen = (options.STAGES if name in project.settings.stages else name for name in names)
         for warning in options.unused(session.posargs, set(chosen)):
             _warn_once(warning)
+
+
+def _check_named_tests(session: nox.Session, invocation: Invocation, name: str, parameters: dict[str, Any]) -> None:
+    settings = invocation.project.settings
+    for variant in settings.variants(name):
+        if settings.parameters(variant).items() <= parameters.items() and not invocation.install_only:
+            row = settings.row(variant, invocation.options.label)
+            named_tests.check(invocation.project, row, invocation.options.args, compat.chosen_sessions(session))
 
 
 _warn_once = cache(console.warn)
 
 
-def _run(session: nox.Session, project: Project, command: Command, *args: object) -> None:
+def _run(session: nox.Session, project: Project, command: Command, *args: Any) -> None:
     """Call a command, and turn its errors into Nox's, which print no traceback."""
     flags = compat.flags(session)
     console.use_colour(flags.color)
@@ -144,6 +172,8 @@ def _run(session: nox.Session, project: Project, command: Command, *args: object
         ):
             invocation = _invocation(session, project, flags)
             _warn_of_unused_options(session, project)
+            if command.entry_point == STAGE.entry_point and invocation.options.args:
+                _check_named_tests(session, invocation, *args)
             command.load()(invocation, *args)
     except (StageError, OSError) as error:
         message = describe_os_error(error) if isinstance(error, OSError) else str(error)

@@ -13,7 +13,7 @@ from nox_stages_agent import system
 
 def _wanted(project: Project, chosen: dict[str, str | None]) -> list[Variant]:
     settings = project.settings
-    matrix = [variant for name in default_stages(project) for variant in settings.variants(name)]
+    matrix = [variant for name in default_stages(project) for variant in settings.default_variants(name)]
     if chosen.get("python") and all(variant.python != chosen["python"] for variant in matrix):  # from Nox's -P
         matrix = [replace(variant, python=chosen["python"]) for variant in matrix]
     possible = (variant for variant in matrix if system.NAME in settings.row(variant).stage.platforms)

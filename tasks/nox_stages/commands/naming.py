@@ -26,7 +26,8 @@ def variants_named(settings: Settings, arg: str) -> list[Variant]:
     name, bracket, rest = arg.partition("(")
     variants = settings.variants(name) if name in settings.stages else []
     if not (variants and bracket):
-        return variants
+        defaults = settings.default_variants(name) if variants else []
+        return sorted(variants, key=lambda variant: variant not in defaults)  # some sessions take only the first
     wanted = _parameters(rest)
     texts = ({axis: as_text(value) for axis, value in settings.parameters(one).items()} for one in variants)
     found = [

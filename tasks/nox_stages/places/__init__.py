@@ -4,6 +4,7 @@ A kind of place has two classes. Its `spec.PlaceSpec` is made from the settings 
 and answers `doctor`, `explain`, `replay` and the run record. `PlaceSpec.open` gives its `place.Place`, which translates
 paths and variables, passes in GPUs and starts supervisors. All work in a place goes through a supervisor.
 What the containers of all engines share is in container_spec.py, container.py and mounts.py.
+job_container.py is the same container where a CI service has started it around Nox.
 
 `_ENGINES` maps each value of `container.engine` to a module with a function `spec_for(container)`. It is the only list
 of those values, and a module is imported when a stage uses it. Other packages ask a spec or a place what it can
@@ -34,10 +35,15 @@ _ENGINES = {
 ENGINE_NAMES = tuple(_ENGINES)
 
 
-def spec_for(stage: Stage, *, on_host: bool = False) -> "PlaceSpec":
+def spec_for(stage: Stage, *, on_host: bool = False, in_ci: bool = False) -> "PlaceSpec":
     """The place that a stage's settings select. `on_host` is `--stage-host`."""
-    if isinstance(stage.container, Container) and not on_host:
-        return _container_spec(stage.container)
+    if isinstance(stage.container, Container):
+        if not on_host:
+            return _container_spec(stage.container)
+        if in_ci and stage.ci.in_container:
+            from nox_stages.places.job_container import JobContainerSpec
+
+            return JobContainerSpec(stage, stage.container)
     from nox_stages.places.host import HostSpec
 
     return HostSpec()

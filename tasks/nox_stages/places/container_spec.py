@@ -9,6 +9,7 @@ from nox_stages.project.project import Project
 from nox_stages.settings.container import Container
 from nox_stages.util.process import ProcessResult
 
+USER_OPTIONS = ("--user", "-u", "--userns")
 UNKNOWN_ID = "ID"  # what `explain` shows for an image that is not here yet
 
 
@@ -39,6 +40,13 @@ class ContainerSpec(PlaceSpec):
 def default_shared_memory(options: Sequence[str]) -> list[str]:
     """The option, unless these settle it. The engines' 64 MB kills data loaders, and memory is taken only as used."""
     return [] if re.search(r"--shm-size|--ipc[= ](host|container:|ns:|none)", " ".join(options)) else ["--shm-size=8g"]
+
+
+def default_options(options: Sequence[str]) -> list[str]:
+    """What a new container gets beside these options, whether Nox or a CI service starts it."""
+    # The image's own user could not write to the checkout.
+    user = [] if has_option(options, *USER_OPTIONS) else ["--user=0"]
+    return [*default_shared_memory(options), *user]
 
 
 def has_option(options: Sequence[str], *names: str) -> bool:

@@ -1,16 +1,19 @@
 """The machine on which Nox runs."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from nox_stages.places.place import Place, Variable
+from nox_stages.places.place import Place, Variable, with_trusted_checkouts
 from nox_stages.places.spec import PlaceRequest, PlaceSpec, describe_recorded_image
 from nox_stages.project.project import Project
 from nox_stages_agent import system
+
+_IN_UV_CACHE = re.compile(r"[/\\](archive|builds|environments)-v\d+[/\\]")
 
 
 class HostSpec(PlaceSpec):
@@ -49,12 +52,18 @@ class Host(Place):
     def translate_variables(self, given: Mapping[str, Variable]) -> dict[str, str]:
         return {name: variable.value for name, variable in given.items()}
 
+    def trusting_git(self, variables: dict[str, str]) -> dict[str, str]:
+        """A CI job's container runs as root, in a checkout that belongs to the runner's user."""
+        if sys.platform != "win32" and os.environ.get("CI") and self.project.root.stat().st_uid != os.geteuid():
+            return with_trusted_checkouts(variables, {})
+        return variables
+
     def supervisor(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
         return [sys.executable, "-I", "-S", str(self.agent / "__main__.py")], env
 
     def own_python(self) -> str:
         """`python` on PATH, apart from Nox's private one."""
-        folders = [folder for folder in os.get_exec_path() if not _is_private_to_nox(folder)]
+        folders = [folder for folder in os.get_exec_path() if not is_private_to_nox(folder)]
         found = (shutil.which(name, path=folder) for folder in folders for name in ("python", "python3"))
         return next(filter(None, found), sys.executable)
 
@@ -62,6 +71,6 @@ class Host(Place):
         return sys.executable
 
 
-def _is_private_to_nox(folder: str) -> bool:
+def is_private_to_nox(folder: str) -> bool:
     """Nox's script mode and uvx put an environment of their own first on PATH."""
-    return "_nox_script_mode" in folder or (Path(folder).parent == Path(sys.prefix) and "archive-v" in folder)
+    return "_nox_script_mode" in folder or bool(_IN_UV_CACHE.search(folder))

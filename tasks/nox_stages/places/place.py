@@ -1,9 +1,11 @@
 """The interface of an open place."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Protocol
 
 from nox_stages.places.agent_copy import agent_home
@@ -15,6 +17,16 @@ if TYPE_CHECKING:
     from nox_stages.gpus import Grant
 
 CA_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_GIT_COUNT = "GIT_CONFIG_COUNT"
+
+
+def with_trusted_checkouts(variables: dict[str, str], inherited: Mapping[str, str]) -> dict[str, str]:
+    """Make git trust every folder: the repository may begin above the project, and have submodules."""
+    count = variables.get(_GIT_COUNT) or inherited.get(_GIT_COUNT) or "0"
+    if not re.fullmatch("[0-9]{1,9}", count):  # git will complain
+        return variables
+    ours = {f"GIT_CONFIG_KEY_{int(count)}": "safe.directory", f"GIT_CONFIG_VALUE_{int(count)}": "*"}
+    return variables | ours | {_GIT_COUNT: str(int(count) + 1)}
 
 
 class Variable(Protocol):
@@ -36,6 +48,7 @@ class Place(ABC):
     exe: str  # the suffix of a program's name
     key = ""  # environments built here serve only places with the same key
     image_id: str | None = None
+    installer_defaults: Mapping[str, str] = MappingProxyType({})  # variables
     start_seconds = 0  # extra time for a supervisor's first message
     entry: Sequence[str] = ()  # of a `launcher_place`: the command that runs another in the stage's own place
 

@@ -41,6 +41,15 @@ class PlaceSpec(ABC):
         """For `explain`."""
 
     @property
+    def has_own_python(self) -> bool:
+        """Whether its Python and packages are an image's, and not this machine's."""
+        return not self.shares_host_programs
+
+    def keeps(self, name: str) -> bool:
+        """Whether a variable of Nox's own environment reaches the tests, although the stage does not pass it."""
+        return False
+
+    @property
     def identity(self) -> object:
         """Equal for specs that open the same place."""
         return type(self)

@@ -36,6 +36,9 @@ class Devices(msgspec.Struct, frozen=True):
     count: int
     backend: str
     names: tuple[str, ...] = ()
+    # Only where `per-test` shares them out:
+    labels: tuple[str, ...] = ()  # as the vendor's tool numbers them
+    links: tuple[tuple[tuple[int, int], ...], ...] = ()  # a `topology.Table`
 
 
 class PlanRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -294,7 +297,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
             stage, request.shell, request.installer, request.read_by_build.keys() - shell_secrets
         ),
         variables=built,
-        left_out=variables.left_out(request.shell, built),
+        left_out=[name for name in variables.left_out(request.shell, built) if name in built or not place.keeps(name)],
         other_secrets=variables.named_secrets(all_stages, request.shell),
         shell_secrets=shell_secrets,
         folder=folder,

@@ -165,8 +165,12 @@ def stages_with_tests(project: Project) -> list[str]:
 
 def default_stages(project: Project) -> list[str]:
     """Those that bare `nox` runs."""
-    with_tests, stages = stages_with_tests(project), project.settings.stages
-    return [name for name, stage in stages.items() if (name in with_tests if stage.default is None else stage.default)]
+    with_tests, chosen = stages_with_tests(project), []
+    for name in project.settings.stages:
+        defaults = {row.stage.default for row in project.settings.distinct_rows(name)}
+        if True in defaults or (None in defaults and name in with_tests):
+            chosen.append(name)
+    return chosen
 
 
 def stages_containing(project: Project, path: str) -> list[str]:
@@ -175,15 +179,14 @@ def stages_containing(project: Project, path: str) -> list[str]:
 
 
 def rows_containing(project: Project, path: str) -> list[Row]:
-    found = []
-    for row in project.settings.distinct_rows():
-        stage, tests = row.stage, own_tests(project, row)
-        if tests is None or stage.runs_commands or stage.source:
-            continue
-        left_out = [*stage.ignore, *_paths_claimed_by_others(project, row)]
-        overlaps = any(
-            _contains(root, path) or _contains(path, root) for root in tests.paths or _testpaths(project, row)
-        )
-        if overlaps and not any("::" not in one and _contains(one, path) for one in left_out):
-            found.append(row)
-    return found
+    return [row for row in project.settings.distinct_rows() if may_contain(project, row, path)]
+
+
+def may_contain(project: Project, row: Row, path: str) -> bool:
+    """Whether a variant may have tests at or below a path or test id."""
+    stage, tests = row.stage, own_tests(project, row)
+    if tests is None or stage.runs_commands or stage.source:
+        return False
+    left_out = [*stage.ignore, *_paths_claimed_by_others(project, row)]
+    overlaps = any(_contains(root, path) or _contains(path, root) for root in tests.paths or _testpaths(project, row))
+    return overlaps and not any("::" not in ignored and _contains(ignored, path) for ignored in left_out)

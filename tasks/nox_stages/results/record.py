@@ -166,6 +166,7 @@ class Inputs(_Value, frozen=True, kw_only=True):
     image_id: str | None = None
     devices: tuple[str, ...] = ()
     commit: str | None = None
+    source_commit: str | None = None  # of the stage's `source`
     system: str = ""
 
 

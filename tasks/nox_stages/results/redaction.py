@@ -15,7 +15,7 @@ _VERBATIM: dict[type[Struct], str] = {
     Listed: "where until",
     Measured: "digest sources carried masks scope config_file config_folder",
     Inputs: "python deps variant_world_size matrix backend label withheld python_version packages direct_packages "
-    "image image_id devices commit system",
+    "image image_id devices commit source_commit system",
 }
 _TEST_IDS = {(TestResult, "id"), (Listed, "test")}
 

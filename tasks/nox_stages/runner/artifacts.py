@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from nox_stages_agent.redact import Redactor, Stream
 MAX_BYTES = 1000 * files.MEGABYTE
 MAX_FILES = 5000
 _NEVER = (".git", ".venv", ".tox")
+_NOT_UPLOADABLE = re.compile(r'[":<>|*?\\]|%(?=[0-9A-F]{2})')  # GitHub refuses a whole upload over one such name
 _CLOCK_SLACK = 2  # seconds; file systems round their times
 
 
@@ -83,6 +85,7 @@ def keep(project: Project, plan: Plan, folder: Path, began: float) -> tuple[tupl
     too_much, room = [], MAX_BYTES
     for path in dict.fromkeys(path for paths in found.values() for path in paths):
         name = redactor.text(escape_unprintable(path.relative_to(root).as_posix()))
+        name = _NOT_UPLOADABLE.sub(lambda found: f"%{ord(found[0]):02X}", name)
         try:
             status = path.stat()
             if status.st_size > room or len(kept) == MAX_FILES:

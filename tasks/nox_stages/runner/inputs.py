@@ -46,6 +46,7 @@ def describe(project: Project, plan: Plan, context: StageContext | None = None) 
         image_id=context.place.image_id if context else None,
         devices=request.devices.names if request.devices else (),
         commit=tree.commit(project.root) or request.ci.commit,
+        source_commit=plan.stage.source.rev if plan.stage.source else None,
         system=system.NAME,
     )
 

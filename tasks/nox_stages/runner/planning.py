@@ -6,7 +6,7 @@ from nox_stages import places
 from nox_stages.environments import backend_for
 from nox_stages.places.spec import PlaceRequest, PlaceSpec
 from nox_stages.plan.install import effective_settings
-from nox_stages.plan.invocation import Invocation
+from nox_stages.plan.invocation import CiRun, Invocation
 from nox_stages.plan.plan import Plan, PlanRequest, make_plan
 from nox_stages.plan.read_variables import with_reads
 from nox_stages.plan.variables import InstallerPatterns
@@ -30,10 +30,14 @@ def plan_here(
     """
     project, options, no_venv = invocation.project, invocation.options, invocation.policy.no_venv
     stage = stage or project.settings.row(variant, options.label).stage
-    place = place or places.spec_for(stage, on_host=options.host)
+    if stage.source and not stage.source.rev:
+        from nox_stages.runner.source_checkout import at_head_of_branch
+
+        stage = at_head_of_branch(project, stage)
+    place = place or places.spec_for(stage, on_host=options.host, in_ci=invocation.ci != CiRun())
     install = effective_settings(stage, existing=no_venv)
     backend = backend_for(install)
-    tag = variant.python or backend.python_tag(project, install, on_host=place.shares_host_programs)
+    tag = variant.python or backend.python_tag(project, install, on_host=not place.has_own_python)
     request = PlanRequest(
         variant=variant,
         options=options,

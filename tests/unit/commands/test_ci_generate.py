@@ -107,7 +107,7 @@ def test_every_key_at_once_gives_a_valid_workflow(workflow):
     assert [step["env"].get("HF_TOKEN") for step in unit["steps"] if "env" in step] == [None, "${{ secrets.HF_TOKEN }}"]
     assert e2e["container"] == {
         "image": "registry.example/a:1",
-        "options": '"--env=A=b c" --gpus=all --shm-size=8g',
+        "options": '"--env=A=b c" --gpus=all --shm-size=8g --user=0',
         "credentials": {"username": "bot", "password": "${{ secrets.REGISTRY_TOKEN }}"},
     }
     assert e2e["permissions"] == {"contents": "read", "packages": "read"}
@@ -134,10 +134,10 @@ def test_a_matrix_supplies_whatever_differs_between_its_jobs(workflow):
         for job in expanded(data).values()
     ]
     assert found == [
-        ("pool-a", 76, "mpi:mpich", "--ipc=host", "mpich"),
-        (["self-hosted", "b"], 315, "mpi:mpich", "--shm-size=8g", "mpich"),
-        ("pool-a", 315, "mpi:it's", "--shm-size=8g", "it's"),
-        (["self-hosted", "b"], 315, "mpi:it's", "--shm-size=8g", "it's"),
+        ("pool-a", 76, "mpi:mpich", "--ipc=host --user=0", "mpich"),
+        (["self-hosted", "b"], 315, "mpi:mpich", "--shm-size=8g --user=0", "mpich"),
+        ("pool-a", 315, "mpi:it's", "--shm-size=8g --user=0", "it's"),
+        (["self-hosted", "b"], 315, "mpi:it's", "--shm-size=8g --user=0", "it's"),
     ]
 
 

@@ -4,14 +4,14 @@ import re
 
 from nox_stages.ci import generated_files
 from nox_stages.ci.pipeline import GeneratedFile, Pipeline
-from nox_stages.settings.types import listed
+from nox_stages.settings.ci import runner_labels
 
 _KNOWN_LABELS = re.compile(r"(ubuntu|macos|windows)-latest|self-hosted|linux|macos|windows|x64|arm|arm64")
 
 
 def update_config(pipeline: Pipeline) -> None:
     """Write or remove actionlint's configuration, unless the project maintains its own."""
-    gate_runner = listed(pipeline.ci.gate_runner or ())
+    gate_runner = runner_labels(pipeline.ci.gate_runner)
     labels = {label for job in pipeline.jobs for label in job.runner} | {*gate_runner}
     unknown = sorted(label for label in labels if not _KNOWN_LABELS.fullmatch(label))
     path = pipeline.repository / ".github/actionlint.yaml"

@@ -10,7 +10,7 @@ from nox_stages.ci.github import matrix, steps
 from nox_stages.ci.github.expressions import expression, quoted
 from nox_stages.ci.github.matrix import Node, Values
 from nox_stages.ci.pipeline import CiJob, Pipeline, shell_word
-from nox_stages.places.container_spec import default_shared_memory
+from nox_stages.places.container_spec import default_options
 from nox_stages.project.project import RESULTS
 from nox_stages.results.store import AFFECTED
 from nox_stages.settings.ci import Step
@@ -21,7 +21,7 @@ def container_options(job: CiJob) -> list[str]:
     container = job.stage.container
     own = container.options if job.stage_image and isinstance(container, Container) else ()
     options = [*own, *job.ci.container_options]
-    return [*options, *default_shared_memory(options)]
+    return [*options, *default_options(options)]
 
 
 def _quote_container_option(option: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from nox_stages.settings.ci import runner_labels
 from nox_stages.settings.container import Container
 from nox_stages.settings.model import Stage
 from nox_stages.settings.rules import Violation
@@ -26,14 +27,14 @@ def violations(stage: Stage) -> Iterator[Violation]:
         [container.image or "", *container.options] if ci.in_container and isinstance(container, Container) else []
     )
     in_workflow = {
-        "ci.runners": [label for runner in ci.runners for label in listed(runner)],
+        "ci.runners": [label for runner in ci.runners for label in runner_labels(runner)],
         "ci.skip-label": [ci.skip_label or ""],
         "ci.require-label": [ci.require_label or ""],
         "ci.fork-label": [ci.fork_label or ""],
         "ci.requirement": [ci.requirement or ""],
         "ci.image": [ci.image or ""],
         "ci.container-options": ci.container_options,
-        "ci.gate-runner": listed(ci.gate_runner or ()),
+        "ci.gate-runner": runner_labels(ci.gate_runner),
         "ci.directory": [ci.directory],
         "python": listed(stage.python or ()),
         "container": job_container,

@@ -10,7 +10,7 @@ from nox_stages.ci.github.expressions import IS_DRAFT, IS_FROM_FORK, IS_PULL_REQ
 from nox_stages.ci.github.matrix import Node
 from nox_stages.ci.pipeline import GATE, GATE_MINUTES, LISTING, CiJob, GeneratedFile, Pipeline
 from nox_stages.project.project import RESULTS
-from nox_stages.settings.types import listed
+from nox_stages.settings.ci import runner_labels
 from nox_stages.util.errors import StageError
 
 _HOSTED_RUNNER = "ubuntu-latest"
@@ -43,7 +43,7 @@ def _stage_job(pipeline: Pipeline, name: str, group: list[CiJob]) -> Node:
 
 def _gate_runner(pipeline: Pipeline) -> str | list[str]:
     """The gate runs a fork's code too, and cannot be skipped. So for a fork it moves to a hosted runner."""
-    runner = listed(pipeline.ci.gate_runner or _HOSTED_RUNNER)
+    runner = runner_labels(pipeline.ci.gate_runner or _HOSTED_RUNNER)
     if pipeline.ci.forks or rules.is_hosted(runner):
         return steps.runs_on(runner)
     labels = f"fromJSON({quoted(json.dumps(runner, ensure_ascii=False))})"

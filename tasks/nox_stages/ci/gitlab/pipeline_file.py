@@ -9,8 +9,7 @@ from nox_stages.ci.generated_files import without_blanks
 from nox_stages.ci.gitlab import job_rules, records
 from nox_stages.ci.pipeline import GATE_MINUTES, CiJob, GeneratedFile, Pipeline, shell_word
 from nox_stages.project.project import RESULTS
-from nox_stages.settings.ci import Checkout, Step
-from nox_stages.settings.types import listed
+from nox_stages.settings.ci import Checkout, Step, runner_labels
 
 Node = dict[str, Any]
 PATH = ".gitlab/stages.yml"
@@ -114,7 +113,7 @@ def _gate_jobs(pipeline: Pipeline) -> Node:
     ci, template, report = pipeline.ci, f".{_PREFIX}ci-gate", pipeline.path(RESULTS, "report")
     shared = {
         "rules": job_rules.for_events(pipeline, pipeline.triggers),
-        "tags": list(listed(ci.gate_runner or ())),
+        "tags": list(runner_labels(ci.gate_runner)),
         **_common(ci.image, pipeline.gate_checkout),
         "timeout": f"{GATE_MINUTES} minutes",
         "before_script": [*_lines(pipeline, ci.setup if ci.gate_setup is None else ci.gate_setup), *_GET_UV],

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from nox_stages.settings.ci import runner_labels
 from nox_stages.settings.model import Stage
 from nox_stages.settings.rules import Violation
-from nox_stages.settings.types import listed
 
 
 def violations(stage: Stage) -> Iterator[Violation]:
@@ -24,8 +24,8 @@ def violations(stage: Stage) -> Iterator[Violation]:
     if not ci.runners and "linux" not in stage.platforms:
         yield "ci.runners", "GitLab has no default runner for this stage's `platforms`. Name the tag of one."
     tags = {
-        "ci.runners": [tag for runner in ci.runners for tag in listed(runner)],
-        "ci.gate-runner": listed(ci.gate_runner or ()),
+        "ci.runners": [tag for runner in ci.runners for tag in runner_labels(runner)],
+        "ci.gate-runner": runner_labels(ci.gate_runner),
     }
     for key, names in tags.items():
         if any(re.search(r"[$,]", name) or not name.isprintable() for name in names):

@@ -19,6 +19,7 @@ from nox_stages.project import tree
 from nox_stages.results import store, verdict
 from nox_stages.results.record import Run
 from nox_stages.runner.planning import plan_here
+from nox_stages.runner.source_checkout import COMMIT
 from nox_stages.settings.matrix import Variant
 from nox_stages.util.errors import Skipped, StageError
 from nox_stages.util.text import short_list
@@ -45,6 +46,9 @@ class Replanner:
         closest = max(settings.variants(run.stage), key=recorded.likeness)
         self._row = settings.row(closest, self._label)
         self._stage = self._row.stage
+        source, commit = self._stage.source, self._recorded.source_commit
+        if source and source.branch and commit and COMMIT.fullmatch(commit):
+            self._stage = replace(self._stage, source=replace(source, rev=commit))
         self._variants = [one for one in settings.variants(run.stage) if one.matrix == closest.matrix]
         # A CI job inside the image passes --stage-host, and here the image takes that job's place.
         self._on_host = invocation.options.host or (self._recorded.host and not self._stage.ci.in_container)

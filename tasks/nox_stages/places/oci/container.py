@@ -1,7 +1,6 @@
 """A container that is up, whoever started it."""
 
 import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -11,6 +10,7 @@ from nox_stages.places.container import ContainerPlace, key_of_image, tool_args
 from nox_stages.places.host import Host
 from nox_stages.places.mounts import Mount, Mounts, writable_folders
 from nox_stages.places.oci.engine import Engine
+from nox_stages.places.place import with_trusted_checkouts
 from nox_stages.places.spec import PlaceRequest
 from nox_stages.project.project import Project
 from nox_stages.util import files
@@ -19,8 +19,6 @@ from nox_stages.util.process import ProcessResult
 
 if TYPE_CHECKING:
     from nox_stages.gpus import Grant
-
-_GIT_COUNT = "GIT_CONFIG_COUNT"
 
 
 def _reported_mounts(details: dict[str, Any]) -> list[Mount]:
@@ -55,12 +53,7 @@ class OpenContainer(ContainerPlace):
         self._opened_at = time.time()
 
     def trusting_git(self, variables: dict[str, str]) -> dict[str, str]:
-        """In every folder: the repository may begin above the project, and have submodules and `source` checkouts."""
-        count = variables.get(_GIT_COUNT) or self._own_variables.get(_GIT_COUNT) or "0"
-        if not re.fullmatch("[0-9]{1,9}", count):  # git will complain
-            return variables
-        ours = {f"GIT_CONFIG_KEY_{int(count)}": "safe.directory", f"GIT_CONFIG_VALUE_{int(count)}": "*"}
-        return variables | ours | {_GIT_COUNT: str(int(count) + 1)}
+        return with_trusted_checkouts(variables, self._own_variables)
 
     def supervisor(self, env: Mapping[str, str]) -> tuple[list[str], Mapping[str, str]]:
         enter = [self.engine.program, "exec", "--interactive", *self.exec_options, self.id]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nox_stages.places import mounts
 from nox_stages.places.container import lacks_python, no_python, python_candidates, tool_args
-from nox_stages.places.container_spec import default_shared_memory, has_option
+from nox_stages.places.container_spec import USER_OPTIONS, default_options, has_option
 from nox_stages.places.host import Host
 from nox_stages.places.oci import images
 from nox_stages.places.oci.container import OpenContainer
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from nox_stages.gpus import Grant
 
 _MORE_GPUS = r"--privileged(?!=false)|--gpus|\.com/gpu|/dev/(nvidia|dri|kfd)|/dev:"  # options beside the leased ones
-_USER_OPTIONS = ("--user", "-u", "--userns")
 
 
 class NewContainer(OpenContainer):
@@ -82,9 +81,7 @@ def run_options(container: Container, request: PlaceRequest) -> list[str]:
     return [
         *(mount.option for mount in mounts.needed(request, options)),
         f"--workdir={mounts.target_of(request.project.root)}",
-        *default_shared_memory(options),
-        # The image's own user could not write to the checkout. What root creates there goes to the checkout's owner.
-        *([] if has_option(options, *_USER_OPTIONS) else ["--user=0"]),
+        *default_options(options),
         *options,
     ]
 
@@ -121,7 +118,7 @@ def start(
             console.say(f"in a new container of {label} ({engine.name}, {image_id.removeprefix('sha256:')[:12]})")
             place = NewContainer(request, engine, details, python, container, lifetime)
             after_exit.callback(_restore_owner_if_killed, first, place, run)
-            if has_option(container.options, *_USER_OPTIONS):
+            if has_option(container.options, *USER_OPTIONS):
                 place.check_writable()
             else:
                 _keep_user_packages(place, image_id)
