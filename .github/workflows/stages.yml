@@ -31,7 +31,7 @@ jobs:
       packages: read
     container:
       image: python:3.11-bookworm
-      options: --privileged --init --volume=/var/lib/containers --shm-size=8g
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
     steps:
       - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
         with:
@@ -67,7 +67,7 @@ jobs:
       packages: read
     container:
       image: python:3.11-bookworm
-      options: --privileged --init --volume=/var/lib/containers --shm-size=8g
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
     steps:
       - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
         with:
@@ -103,7 +103,7 @@ jobs:
       packages: read
     container:
       image: python:3.11-bookworm
-      options: --privileged --init --volume=/var/lib/containers --shm-size=8g
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
     steps:
       - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
         with:
@@ -139,7 +139,7 @@ jobs:
       packages: read
     container:
       image: python:3.11-bookworm
-      options: --privileged --init --volume=/var/lib/containers --shm-size=8g
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
     steps:
       - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
         with:
@@ -167,7 +167,7 @@ jobs:
       packages: read
     container:
       image: python:3.11-bookworm
-      options: --privileged --init --volume=/var/lib/containers --shm-size=8g
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
     steps:
       - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
         with:
