@@ -21,6 +21,10 @@ MODULES = {
     "scanning.py": "import os\nFOUND = [name for name in os.environ if name.startswith('SCAN_')]\n",
     "strict.py": "import warnings\nwarnings.filterwarnings('error', 'bad')\n",
     "uses_warning.py": "import warning\n",
+    "loads_heavy.py": "from importlib import import_module\nimport_module('heavy')\n",
+    "lax.py": "import warnings\nwarnings.filterwarnings('ignore', 'bad')\n",
+    "deprecated.py": "import warnings\nwarnings.warn('gone soon', FutureWarning, stacklevel=2)\n",
+    "uses_deprecated.py": "import deprecated\n",
     "uses_heavy.py": "import heavy\n",
     "reading.py": "import os\nTEXT = open('lib.rc').read() if os.path.exists('lib.rc') else ''\n",
     "stuck.py": "import os, time\nif 'PYTEST_VERSION' not in os.environ:\n    time.sleep(600)\n",
@@ -271,6 +275,37 @@ def test_an_import_does_what_it_would_do_cold(preloading, module, body):
     project = preloading(tests, "collect-timeout = 15", module)
     project.nox("-s", "unit")
     assert project.outcomes("unit") == {"test_it": "passed"} and not project.survivors()
+
+
+def test_a_package_brings_what_it_imports_and_no_more(preloading):
+    tests = """
+        import importlib, os, sys, warnings, calc, pytest
+        NAMES = {"heavy", "heavy_part", "uses_heavy", "loads_heavy", "lax", "deprecated", "uses_deprecated"}
+        BRINGS = {
+            "heavy_part": set(),
+            "heavy": {"heavy_part"},
+            "uses_heavy": {"heavy", "heavy_part"},
+            "loads_heavy": {"heavy", "heavy_part"},
+        }
+
+        @pytest.mark.parametrize("name", BRINGS)
+        def test_it(name):
+            warnings.simplefilter("error")
+            module = importlib.import_module(name)
+            assert NAMES & sys.modules.keys() == BRINGS[name] | {name}
+            assert ("HEAVY_SET" in os.environ) == ("heavy" in sys.modules)
+            assert getattr(module, "import_module", importlib.import_module).__module__ == "importlib"
+            pytest.raises(UserWarning, warnings.warn, "bad")
+
+        def test_a_warning_names_the_importer(recwarn):
+            import uses_deprecated
+            assert [warning.filename for warning in recwarn] == [uses_deprecated.__file__]
+    """
+    named = '", "'.join(["heavy", "lax", "uses_heavy", "loads_heavy", "uses_deprecated"])
+    project = preloading(tests, 'isolate = "test"', named)
+    assert "starting cold" not in project.nox("-s", "unit")
+    assert imports(project) == 1
+    project.nox("-s", "unit", "--", "--stage-no-preload")
 
 
 def test_a_module_that_reads_a_file_of_the_projects_is_not_preloaded(preloading):

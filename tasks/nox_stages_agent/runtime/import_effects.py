@@ -3,13 +3,15 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
 from nox_stages_agent.compat import stdlib
 from nox_stages_agent.runtime import events
+from nox_stages_agent.runtime.import_graph import ImportGraph, top
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
@@ -17,7 +19,7 @@ _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 def _packages_on_the_stack() -> Iterator[str]:
     frame: FrameType | None = sys._getframe()
     while frame:
-        yield str(frame.f_globals.get("__name__")).partition(".")[0]
+        yield top(str(frame.f_globals.get("__name__")))
         frame = frame.f_back
 
 
@@ -29,8 +31,10 @@ class ImportEffects:
         self.folders: list[str] = []  # temporary ones, which a fork's exit handlers may remove
         self._written: dict[str, str] = {}
         self._writers: dict[str, set[str]] = {}
-        self._warnings: list[warnings.WarningMessage] = []
-        self._filters: list[Any] = []
+        self.graph = ImportGraph()
+        self._loaded_with: dict[str, str] = {}  # for each package, the named one whose import loaded it
+        self._warnings: dict[str, list[warnings.WarningMessage]] = {}  # by named package
+        self._filters: dict[str, list[Any]] = {}
 
     def _on_open(self, path: object, mode: object, flags: int) -> None:
         if isinstance(path, str | bytes) and not flags & (os.O_WRONLY | os.O_RDWR):
@@ -60,51 +64,68 @@ class ImportEffects:
         finally:
             kind.__getitem__, kind.__iter__ = get, iterate
 
-    @contextmanager
-    def noting(self) -> Iterator[None]:
-        """Afterwards the variables and the warning filters are as they were."""
+    def import_all(self, names: list[str]) -> str | None:
+        """Returns what went wrong, if anything. Afterwards the variables and the warning filters are as they were."""
         variables = dict(os.environ)
-        with warnings.catch_warnings(record=True) as self._warnings, self._noting_reads():
+        events.handlers |= {"tempfile.mkdtemp": self.folders.append, "open": self._on_open, "os.putenv": self._on_write}
+        with warnings.catch_warnings(record=True) as caught, self._noting_reads(), self.graph.noting(caught):
             warnings.simplefilter("always")
-            filters = stdlib.warning_filters()
-            events.handlers |= {
-                "tempfile.mkdtemp": self.folders.append,
-                "open": self._on_open,
-                "os.putenv": self._on_write,
-            }
-            yield
-            events.handlers.clear()
-            self._filters = [one for one in stdlib.warning_filters() if one not in filters]
+            failures = (self._import(name, caught) for name in names)
+            failure = next(filter(None, failures), None)
+        events.handlers.clear()
         self.folders = list(filter(os.path.isdir, self.folders))
         self._written = {name: value for name, value in os.environ.items() if variables.get(name) != value}
         os.environ.clear()
         os.environ.update(variables)
+        return failure
 
-    def repeat_variables(self, package: str | None) -> dict[str, str]:
-        """Set those that a package's import wrote, or else all. Returns them."""
-        names = [name for name in self._written if package is None or package in self._writers.get(name, ())]
+    def _import(self, name: str, caught: list[warnings.WarningMessage]) -> str | None:
+        earlier_modules, earlier_filters = set(sys.modules), stdlib.warning_filters()
+        try:
+            import_module(name)
+        except (Exception, SystemExit) as error:
+            return f"importing {name} failed: {type(error).__name__}: {error}".partition("\n")[0]
+        named = top(name)
+        loaded = {module for module in sys.modules.keys() - earlier_modules if "." not in module}
+        self.graph.add(named, loaded)  # also those that compiled code has imported
+        self._loaded_with |= dict.fromkeys(loaded, named)
+        self._warnings.setdefault(named, []).extend(caught)
+        caught.clear()
+        added_filters = [entry for entry in stdlib.warning_filters() if entry not in earlier_filters]
+        self._filters[named] = added_filters + self._filters.get(named, [])
+        return None
+
+    def repeat_variables(self, packages: Collection[str]) -> dict[str, str]:
+        """Set those that the imports of these packages wrote. Returns them."""
+        names = [name for name in self._written if not self._writers.get(name, set()).isdisjoint(packages)]
         written = {name: self._written.pop(name) for name in names}
         os.environ.update(written)
         return written
 
-    def repeat_warnings(self, files: Mapping[str, str], *, only_errors: bool) -> None:
-        """Raises one that is an error here. `only_errors` is for a part of the imports, since none names its origin."""
-        if only_errors:
-            if self._warnings:
+    def repeat_warnings(self, packages: Collection[str], files: Mapping[str, str]) -> None:
+        """Raises one that is an error here.
+
+        No warning or filter names its origin. So a package that came with a named one repeats only that one's errors.
+        """
+        concerned = {*packages, *map(self._loaded_with.get, packages)}
+        for named in [named for named in self._warnings if named in concerned]:
+            if named in packages:
+                _warn(self._warnings.pop(named), files)
+                _add_filters(self._filters.pop(named))
+                continue
+            if self._warnings[named]:
                 with warnings.catch_warnings(record=True):
-                    self._warn(files)
-            self._add_filters([one for one in self._filters if one[0] == "error"])
-        else:
-            self._warn(files)
-            self._add_filters(self._filters)
-            self._warnings, self._filters = [], []
+                    _warn(self._warnings[named], files)
+            _add_filters([entry for entry in self._filters[named] if entry[0] == "error"])
 
-    def _warn(self, files: Mapping[str, str]) -> None:
-        for one in self._warnings:
-            module = next((name for name, file in files.items() if file == one.filename), None)
-            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno, module)
 
-    def _add_filters(self, filters: list[Any]) -> None:
-        for action, message, category, module, line in reversed(filters):
-            message_text, module_text = (getattr(one, "pattern", "") for one in (message, module))
-            warnings.filterwarnings(action, message_text, category, module_text, line)
+def _warn(caught: list[warnings.WarningMessage], files: Mapping[str, str]) -> None:
+    for warning in caught:
+        module = next((name for name, file in files.items() if file == warning.filename), None)
+        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno, module)
+
+
+def _add_filters(filters: list[Any]) -> None:
+    for action, message, category, module, line in reversed(filters):
+        message_text, module_text = (getattr(regex, "pattern", "") for regex in (message, module))
+        warnings.filterwarnings(action, message_text, category, module_text, line)

@@ -20,16 +20,13 @@ from nox_stages_agent.protocol import forks
 from nox_stages_agent.protocol.job import PLUGIN, Preload
 from nox_stages_agent.runtime import fork_safety, imports
 from nox_stages_agent.runtime.import_effects import ImportEffects
+from nox_stages_agent.runtime.import_graph import top
 from nox_stages_agent.runtime.startup import could_be_measured
 
 assert sys.platform == "linux"
 
 _NOT_FOR_LIBRARIES = (*forks.PER_LAUNCH, "PYTEST_", "NOX_STAGES_")  # prefixes
 _INSTALLED = re.compile(r"^\.nox/|-packages/|\.egg-info/")
-
-
-def _top(name: str) -> str:
-    return name.partition(".")[0]
 
 
 def _file_of(module: object) -> str:
@@ -68,7 +65,6 @@ class _Loader:
 
 class Preloaded:
     def __init__(self, settings: Preload, folder: str) -> None:
-        self._named = {_top(name) for name in settings.modules}
         self._hidden: dict[str, dict[str, ModuleType]] = {}  # by top-level name
         self._variables, self._cwd = dict(os.environ), os.stat(".")
         self._give_up: Callable[[str], NoReturn] | None = None
@@ -79,20 +75,19 @@ class Preloaded:
         imports.ahead(coverage_internals.import_coverage)
         visible = set(sys.modules)
         self._effects = effects = ImportEffects()
-        with effects.noting():
-            failure = _import_all(settings.modules)
+        failure = effects.import_all(settings.modules)
         loaded = {name: _file_of(sys.modules[name]) for name in list(sys.modules) if name not in at_start}
-        self._files = {name: file for name, file in loaded.items() if file and _top(name) != _top(PLUGIN)}
+        self._files = {name: file for name, file in loaded.items() if file and top(name) != top(PLUGIN)}
         self._data = {path: _version(path) for path in effects.files}
         self._watched = [*self._files.values(), *self._data, *(folder for folder in sys.path if "-packages" in folder)]
         self._versions = list(map(_version, self._watched))
         self.why_unsafe = (
             failure or self._not_third_party(settings) or self._reads_project(settings) or self._process.why_unsafe()
         )
-        third_party = (set(map(_top, self._files)) & loaded.keys()) - visible - sys.stdlib_module_names
+        third_party = (set(map(top, self._files)) & loaded.keys()) - visible - sys.stdlib_module_names
         for name in loaded:
-            if _top(name) in third_party:
-                self._hidden.setdefault(_top(name), {})[name] = sys.modules.pop(name)
+            if top(name) in third_party:
+                self._hidden.setdefault(top(name), {})[name] = sys.modules.pop(name)
         self.why_unsafe = self.why_unsafe or _has_pytest_plugin(third_party)
 
     def _not_third_party(self, settings: Preload) -> str | None:
@@ -115,7 +110,7 @@ class Preloaded:
 
     def first_where(self, condition: Callable[[str], bool]) -> str | None:
         """The first package with a file that meets the condition."""
-        return next((_top(name) for name, file in self._files.items() if condition(file)), None)
+        return next((top(name) for name, file in self._files.items() if condition(file)), None)
 
     def is_outdated(self) -> bool:
         return list(map(_version, self._watched)) != self._versions or not all(
@@ -138,21 +133,21 @@ class Preloaded:
         return spec
 
     def _reveal(self, placeholder: ModuleType) -> None:
-        """A named module comes with all that it has imported."""
+        """A package comes with all that its import would bring."""
         assert self._give_up
         name = placeholder.__name__
         if not stdlib.is_being_imported(placeholder.__spec__):  # the caller would keep the empty placeholder
             self._give_up(f"{name} is loaded lazily, or by hand")
         del sys.modules[name]
-        is_named = name in self._named
-        names = [name, *(self._hidden.keys() - self._named if is_named else ())]
+        others = self._effects.graph.brought_by(name).intersection(self._hidden) - {name}
+        names = [name, *sorted(others)]
         if reason := self._what_differs(names):
             self._give_up(reason)
-        for top in names:
-            sys.modules.update(self._hidden.pop(top))
-        self._variables |= self._effects.repeat_variables(None if is_named else name)
+        for package in names:
+            sys.modules.update(self._hidden.pop(package))
+        self._variables |= self._effects.repeat_variables(names)
         try:
-            self._effects.repeat_warnings(self._files, only_errors=not is_named)
+            self._effects.repeat_warnings(names, self._files)
         except Warning as error:  # the real import might have failed, or caught it
             self._give_up(f"importing {name} warns, and warnings are errors here: {error}")
 
@@ -182,16 +177,6 @@ class Preloaded:
 def _has_pytest_plugin(names: set[str]) -> str | None:
     """pytest imports such a distribution's modules itself, to rewrite their assertions."""
     plugins = (point.dist for point in entry_points(group="pytest11"))
-    rewritten = {_top(path.parts[0]) for one in plugins if one for path in one.files or () if path.suffix == ".py"}
+    rewritten = {top(path.parts[0]) for one in plugins if one for path in one.files or () if path.suffix == ".py"}
     found = min(names & rewritten, default=None)
     return found and f"{found} would be preloaded, and has a pytest plugin"
-
-
-def _import_all(names: list[str]) -> str | None:
-    """Returns what went wrong, if anything."""
-    for name in names:
-        try:
-            import_module(name)
-        except (Exception, SystemExit) as error:
-            return f"importing {name} failed: {type(error).__name__}: {error}".partition("\n")[0]
-    return None
