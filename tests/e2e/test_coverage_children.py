@@ -1,5 +1,6 @@
 """Coverage from every kind of child process."""
 
+import json
 import os
 import subprocess
 import sys
@@ -16,7 +17,7 @@ KINDS = """
     subprocess cleared_environment other_folder other_settings through_a_shell grandchild fork spawn forkserver
     pool executor os_exit after_fork before_exec after_exec exec_with_cleared_environment posix_spawn
     spawn_after_clearing sigterm own_sigterm_handler
-    sigterm_to_itself restored_sigterm interrupt exception thread exit_handler late killed
+    sigterm_to_itself restored_sigterm interrupt exception thread exit_handler late sigkill group_sigkill killed
 """.split()
 SOURCE = "".join(f"def {kind}(*_):\n    return 1\n" for kind in KINDS)
 CHILDREN = """
@@ -98,13 +99,25 @@ CHILDREN = """
         ("kinds.sigterm()", 15, -15),
         ("signal.signal(15, lambda *_: sys.exit(kinds.own_sigterm_handler()))", 15, 1),
         ("signal.signal(15, signal.signal(15, print)); kinds.restored_sigterm()", 15, -15),
-        ("kinds.killed()", 9, -9),
+        ("kinds.sigkill()", 9, -9),
     ], ids=["term", "handled", "restored", "kill"])
     def test_signal(code, number, status):
         with subprocess.Popen(python(code + "; print(flush=True); time.sleep(200)"), stdout=subprocess.PIPE) as child:
             child.stdout.readline()
             child.send_signal(number)
         assert child.returncode == status
+
+    def test_killed_with_its_group():
+        command = python("kinds.group_sigkill(); print(flush=True); sys.stdin.read(); os._exit(7)")
+        with subprocess.Popen(command, stdin=-1, stdout=-1, start_new_session=True) as child:
+            child.stdout.readline()
+            os.killpg(child.pid, 9)
+        assert child.returncode == -9
+
+    def test_killed_by_a_shell():
+        with subprocess.Popen(python("kinds.killed(); print(flush=True); time.sleep(200)"), stdout=-1) as child:
+            child.stdout.readline()
+            subprocess.run(["sh", "-c", f"kill -9 {child.pid}"], check=True)
 
     def test_child_that_outlives_pytest():
         waits = "parent = os.getppid(); print(flush=True)\\nwhile os.getppid() == parent: time.sleep(0.01)\\n"
@@ -114,6 +127,7 @@ CHILDREN = """
     LATE = []
 """
 FILES = {"src/calc/kinds.py": SOURCE, "tests/test_children.py": CHILDREN}
+NO_LOG = "a Python process could not write down its coverage, as when the disk is full"
 STRICT = '[tool.pytest.ini_options]\nfilterwarnings = ["error"]\n'
 
 
@@ -121,8 +135,8 @@ def check_every_child_counts(project):
     lines = project.report()["files"]["src/calc/kinds.py"]["executed_lines"]
     assert [kind for number, kind in enumerate(KINDS, 1) if 2 * number not in lines] == ["killed"]
     [gap] = project.run("unit")["coverage"]["gaps"]
-    assert gap == "`python -c ...`, started by tests/test_children.py::test_signal[kill], ended without saving"
-    assert "test_signal" in project.read("stage-results/report/summary.md")
+    assert gap == "`python -c ...`, started by tests/test_children.py::test_killed_by_a_shell, ended without saving"
+    assert "test_killed_by_a_shell" in project.read("stage-results/report/summary.md")
 
 
 @pytest.mark.parametrize(
@@ -172,6 +186,12 @@ def test_children_that_cannot_be_measured_are_named(make):
         def test_no_descriptor_left():
             run("-c", "import calc, resource; resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))")
 
+        def test_killed_while_stuck_in_c():
+            code = "import calc, ctypes; ctypes.PyDLL(None).system(b'echo; exec cat')"
+            with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1) as child:
+                child.stdout.readline(), child.kill()
+            assert child.returncode == -9
+
         def test_without_site():
             run("-S", "-c", "pass")
 
@@ -188,10 +208,61 @@ def test_children_that_cannot_be_measured_are_named(make):
     project.nox("-s", "unit", "coverage-report")
     assert project.covered() == {"two", "three"}
     assert [gap.partition(":")[0] for gap in gaps(project)] == [
+        NO_LOG,
+        "test_killed_while_stuck_in_c, ended without saving",
         "test_no_descriptor_left, ended without saving",
         "test_other_environment, was not measured",
         "test_without_site, was not measured",
     ]
+
+
+@pytest.mark.parametrize("room", ["size=1m", "nr_inodes=200"], ids=["no bytes", "no files"])
+def test_a_child_that_starts_on_a_full_disk_is_named(make, room):
+    machine.root()
+    tests = """
+        import contextlib, pathlib, shutil, subprocess, sys, calc
+        def test_it():
+            (folder := pathlib.Path(".nox/stages/work/filler")).mkdir()
+            with contextlib.suppress(OSError):
+                for number in range(1000):
+                    (folder / str(number)).write_bytes(bytes(4096))
+            subprocess.run([sys.executable, "-c", "import calc; calc.two()"], check=True)
+            shutil.rmtree(folder)
+    """
+    project = make({"tests/test_it.py": tests})
+    (work := project.root / ".nox/stages/work").mkdir(parents=True, exist_ok=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", room, "tmpfs", work], check=True, timeout=60)
+    try:
+        project.nox("-s", "unit")
+    finally:
+        subprocess.run(["umount", "--lazy", work], check=True, timeout=60)
+    assert gaps(project) == [NO_LOG]
+
+
+def test_a_child_with_its_own_variables_counts_where_there_is_no_proc(make):
+    """As on macOS."""
+    machine.root()
+    tests = """
+        import subprocess, sys
+        PARENT = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import calc; calc.two()'], env={})"
+        def test_it():
+            hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "sh"]
+            subprocess.run([*hide, sys.executable, "-c", PARENT], check=True)
+    """
+    project = make({"tests/test_it.py": tests})
+    project.nox("-s", "unit", "coverage-report")
+    assert project.covered() == {"two"}
+
+
+def test_a_notebooks_kernel_counts(make):
+    cell = {"cell_type": "code", "execution_count": None, "metadata": {}, "outputs": []}
+    cells = [cell | {"source": "import calc\nnumber = calc.two()"}]
+    notebook = json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4})
+    settings = '[tool.pytest.ini_options]\naddopts = "--nbval-lax --cov=calc"'
+    project = make({"tests/demo.ipynb": notebook}, settings, ["nbval", "ipykernel", "pytest-cov"])
+    project.nox("-s", "unit", "coverage-report")
+    assert project.covered() == {"two"}
+    assert gaps(project) == []
 
 
 def test_children_of_another_user_count_or_are_named():

@@ -49,7 +49,7 @@ TESTS = """
         assert name.startswith(("calc", "_io")), name  # Python imports `_io` to read a module
         return real(name, *args, **kwargs)
     builtins.__import__ = guard
-    os.getcwd = lambda *args, **kwargs: seen.append("a mock")
+    builtins.open = os.getcwd = lambda *args, **kwargs: seen.append("a mock")
     sys.meta_path.insert(0, type("Hook", (), {"find_spec": staticmethod(lambda name, *_: seen.append(name))}))
     import calc.guarded
     assert calc.guarded.run() and seen == ["calc", "calc.guarded"] and builtins.__import__ is guard, seen''')

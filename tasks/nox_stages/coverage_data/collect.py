@@ -21,11 +21,16 @@ from nox_stages_agent.protocol.nox_messages import TestProcessEnded
 
 _MOST_GAPS = 200
 _MANY_PROCESSES = 300
+_NO_LOG = "a Python process could not write down its coverage, as when the disk is full"
 _NO_HOOK = "was not measured: it ran as another user, from another environment, or with -S, -I or -E"
 
 
+def _launches(work: Path) -> list[str]:
+    return [str(launch) for launch in sorted(work.glob("launch-*"))]
+
+
 def entries(work: Path) -> list[str]:
-    return [entry for launch in sorted(work.glob("launch-*")) for entry in registry.entries(str(launch))]
+    return [entry for launch in _launches(work) for entry in registry.entries(launch)]
 
 
 def _take(log: registry.Log, union: Union) -> str | None:
@@ -98,6 +103,8 @@ def collect(
                     gaps[escape_unprintable(f"{who} {why}")] += 1
     for command, test in _never_measured(children, enrolled):
         gaps[escape_unprintable(f"{redactor.text(_describe(command, test, tests))} {_NO_HOOK}")] += 1
+    if any(map(registry.is_incomplete, _launches(work))):
+        gaps[_NO_LOG] += 1
     lost += [f"{name} (its files are gone)" for _, name, must_save in unseen.values() if must_save]
 
     names = Names(context, list(everything.files), work, snapshot)

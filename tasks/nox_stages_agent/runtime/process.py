@@ -113,8 +113,8 @@ class Process:
     def _log(self, *records: tuple[str, object]) -> None:
         try:
             registry.append(self.entry, *records)
-        except OSError:  # the launch is over, or the log will show that the rest is missing
-            return
+        except OSError:  # as on a full disk
+            registry.mark_incomplete(self.launch)
 
     def _log_usage(self, *, final: bool) -> None:
         if self.usage:
@@ -377,7 +377,8 @@ def join(launch: str, modules: set[str]) -> None:
         else:  # /proc shows a fork with the variables of its warm interpreter
             with open(os.path.join(launch, "launch"), "rb") as pointer:  # `forks.LAUNCH_FILE`
                 join(os.fsdecode(pointer.read()), modules)
-    except OSError:  # the launch is over, or this is another user's process
+    except OSError:  # the disk is full, the launch is over, or this is another user's process
+        registry.mark_incomplete(launch)
         PrivateImports(hides_all=True).hide_all_but(modules)
 
 

@@ -4,6 +4,8 @@ A Python process of the stage that is about to send SIGTERM first asks its targe
 the GIL held, and the signal ends it as it would by hand. From any other sender, SIGTERM runs a Python handler that
 saves and sends it again. That handler cannot run while the main thread is stuck in C. So it is installed for one use
 only: the supervisor sees that the process no longer catches SIGTERM, and forces it to run its handlers.
+
+A Python that is about to send SIGKILL asks in the same way, but does not force a target that is stuck in C.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ from time import sleep
 
 from nox_stages_agent.compat import stdlib
 from nox_stages_agent.protocol import registry, requests
-from nox_stages_agent.protocol.requests import FORCE, SIGTERM, WAKE
+from nox_stages_agent.protocol.requests import FORCE, SIGKILL, SIGTERM, WAKE
 from nox_stages_agent.runtime import events
 from nox_stages_agent.runtime.wrappers import wrap
 
@@ -131,19 +133,19 @@ class Signals:
     def _answer(self) -> None:
         self._allow_force(False)
         try:
-            for kind in (requests.STACKS, requests.SAVE, requests.TERM, requests.PING):
+            for kind in (requests.STACKS, requests.SAVE, requests.TERM, requests.KILL, requests.PING):
                 if requests.exists(self._path(kind)):
                     self._serve(kind)
         finally:
             self._allow_force(True)
 
     def _serve(self, kind: str) -> None:
-        is_ending = kind == requests.TERM and self._holds_sigterm()
+        is_ending = kind == requests.KILL or (kind == requests.TERM and self._holds_sigterm())
         if kind == requests.STACKS:
             self._write_stacks()
         elif kind == requests.SAVE or is_ending:
             self._save_quickly()
-        ends_at_once = is_ending and self._release_sigterm()
+        ends_at_once = kind == requests.KILL or (is_ending and self._release_sigterm())
         requests.remove(self._path(kind))
         if is_ending and self._library:
             # The request may have cut a blocking call short. A handler in C, such as torch's, may let the process live.
@@ -227,7 +229,9 @@ class Signals:
 
     def before_kill(self, target: int, number: int) -> None:
         """`target` is as `os.kill` takes it: a process, or a group if it is not positive."""
-        if sys.platform != "win32" and number == SIGTERM:
+        if sys.platform == "linux" and number == SIGKILL:
+            self._before_sigkill(target)
+        elif sys.platform != "win32" and number == SIGTERM:
             launch = self._process.launch
             if target > 0:
                 pids = [target] if requests.exists(requests.path(launch, target, requests.HOLDS_SIGTERM)) else []
@@ -238,6 +242,14 @@ class Signals:
             if getpid() in pids and self._holds_sigterm():
                 self._process.between_saves(self._process.save)
                 self._release_sigterm()
+
+    def _before_sigkill(self, target: int) -> None:
+        """That is how Jupyter's kernels and many servers are ended."""
+        launch = self._process.launch
+        pids = [target] if target > 0 else [pid for pid in _all_pids() if _group(pid) == (-target or _group(0))]
+        others = [pid for pid in pids if pid != getpid() and _can_answer(requests.Status(pid))]
+        if others:
+            requests.ask(launch, list(registry.local_entries(launch, others)), requests.KILL, _SAVE_SECONDS)
 
     def close(self) -> None:
         """Python is exiting, and soon cannot be called into."""
@@ -258,6 +270,14 @@ def _group(pid: int) -> int | None:
         return None
 
 
+def _all_pids() -> list[int]:
+    return [int(name) for name in registry.native.listdir("/proc") if name.isdigit()]
+
+
+def _can_answer(status: requests.Status) -> bool:
+    return status.catches(FORCE) and status.is_alive and not status.is_stopped
+
+
 def _would_end_now(pid: int) -> bool:
     status = requests.Status(pid)
-    return status.catches(FORCE) and not status.is_stopped and not status.has(b"SigBlk", SIGTERM)
+    return _can_answer(status) and not status.has(b"SigBlk", SIGTERM)
