@@ -47,22 +47,25 @@ def config(plan: Plan) -> CoverageConfig:
 
 
 def _packages(context: StageContext) -> list[Path]:
-    return layout.in_checkout(context.place.project, context.environment.info.layout, context.place.outside)
+    found = []
+    for project, installed in context.own_projects():
+        found += layout.in_checkout(project, installed, context.place.outside)
+    return found
 
 
 def installed_copies(context: StageContext) -> dict[str, Path | None]:
     """Each package and module that was installed as a copy, and its original in the checkout."""
-    installed = context.environment.info.layout
-    if installed is None or not installed.modules:
-        return {}
-    originals = _packages(context)
-    names = layout.in_environment(installed)
     found: dict[str, Path | None] = {}
-    for name in names:
-        candidates = [folder / name for path in originals for folder in (*path.parents[:3], path)]
-        if len(names) == len(originals) == 1:  # it may be installed under another name
-            candidates += originals
-        found[os.path.join(installed.home, name)] = next(filter(Path.exists, candidates), None)
+    for project, installed in context.own_projects():
+        if installed is None or not installed.modules:
+            continue
+        originals = layout.in_checkout(project, installed, context.place.outside)
+        names = layout.in_environment(installed)
+        for name in names:
+            candidates = [folder / name for path in originals for folder in (*path.parents[:3], path)]
+            if len(names) == len(originals) == 1:  # it may be installed under another name
+                candidates += originals
+            found[os.path.join(installed.home, name)] = next(filter(Path.exists, candidates), None)
     return found
 
 

@@ -164,6 +164,12 @@ def _check_shards(shards: list[Run]) -> str | None:
             f"Run `{command}`, or all of it with {unsharded}."
         )
     ran = [run for run in shards if run.finished and run.status != "skipped"]
+    commits = {run.inputs.source_commit[:12] for run in ran if run.inputs.source_commit}
+    if len(commits) > 1:
+        return (
+            f"the shards of {name} took their tests from different commits of `source.branch` "
+            f"({short_list(sorted(commits))}). Run them all again, or run {unsharded}."
+        )
     if len({run.cut for run in ran if run.cut}) > 1:
         return (
             f"the shards of {name} ({short_list([run.id for run in shards])}) were split from different test "
