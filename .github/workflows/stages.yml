@@ -10,6 +10,8 @@ name: stages
   push:
     branches:
       - main
+  schedule:
+    - cron: 23 4 * * 1
   workflow_dispatch: {}
 permissions:
   contents: read
@@ -186,6 +188,43 @@ jobs:
           path: stage-results/runs
           include-hidden-files: true
           if-no-files-found: error
+  pre-releases:
+    name: pre-releases
+    if: ${{ (github.event.schedule == '23 4 * * 1' || github.event_name == 'workflow_dispatch') }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 315
+    permissions:
+      contents: read
+      packages: read
+    container:
+      image: python:3.11-bookworm
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: auto
+          prune-cache: false
+          cache-suffix: pre-releases
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - name: Start the services
+        run: bash ci/workflow-services.sh
+        env:
+          PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
+      - name: Run pre-releases
+        run: uvx --with-editable . nox -s pre-releases
+      - if: ${{ always() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-pre-releases-attempt-${{ github.run_attempt }}
+          path: stage-results/runs
+          include-hidden-files: true
+          if-no-files-found: error
   gate:
     name: ci-gate
     if: ${{ always() }}
@@ -195,6 +234,7 @@ jobs:
       - distributed
       - lint
       - docs
+      - pre-releases
     runs-on: ubuntu-latest
     timeout-minutes: 60
     steps:

@@ -36,6 +36,36 @@ def test_the_agent_needs_only_pytest_and_coverage_and_its_supervisor_neither():
     assert outside_the_standard_library("nox_stages_agent/supervisor") == {"nox_stages_agent"}
 
 
+# Of the standard library, and one of the C library.
+DOCUMENTED = {"_getframe", "_exit", "_replace", "_asdict", "_fields", "_field_defaults", "_name_", "_thread"}
+PUBLIC_IN_THREAD = {"_thread.get_ident", "_thread.start_new_thread"}
+PRIVATE_TEXT = re.compile(r"_pytest\b.*|_[a-z]\w+|coverage\.(?!py\b|db\b)[a-z]+")
+OWN_TEXTS = {"_nox_stages_hook"}
+
+
+def private_names(path):
+    """Those that a module uses on anything but itself, also as text."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Attribute) and re.match(r"_[^_]", node.attr):
+            if ast.unparse(node.value) not in ("self", "cls", "super()"):
+                yield node.attr
+        elif isinstance(node, ast.Constant) and PRIVATE_TEXT.fullmatch(str(node.value)):
+            yield node.value
+
+
+def test_only_compat_uses_other_packages_private_names():
+    paths = (path for path in (SOURCE / "nox_stages_agent").rglob("*.py") if path.parent.name != "compat")
+    used = {(path.name, name) for path in paths for name in private_names(path)}
+    assert {
+        (file, name)
+        for file, name in used
+        if name not in DOCUMENTED | OWN_TEXTS and file not in ("usage.py", "compat.py")
+    } == set()
+    inner = re.compile(r"_(?!_future__)|coverage\.(?!exceptions\b)[a-z]")
+    imported = {(file, name) for file, name in imports("nox_stages_agent") if inner.match(name)}
+    assert {(file, name) for file, name in imported if "/compat" not in file and name not in PUBLIC_IN_THREAD} == set()
+
+
 def test_listing_sessions_imports_no_heavy_library(fresh):
     fresh.make({})
     code = "import sys, nox, nox_stages; nox_stages.register(); print(*sys.modules)"

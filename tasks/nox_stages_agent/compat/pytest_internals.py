@@ -27,6 +27,8 @@ def check(session: pytest.Session) -> None:
     _require(sys.modules.get("_pytest.fixtures"), "FixtureDef.finish")
     if capture_manager := session.config.pluginmanager.get_plugin("capturemanager"):
         _require(capture_manager, "_global_capturing")
+        if capture := capture_manager._global_capturing:
+            _require(capture, "out", "err", *(["out.tmpfile"] if getattr(capture, "out", None) else []))
     functions = [item for item in session.items if type(item) is pytest.Function]
     if functions:
         _require(functions[0], "_request._arg2fixturedefs", "_request._fixture_defs")
