@@ -16,7 +16,7 @@ def main() -> None:
         from nox_stages_agent.supervisor.main import serve_nox
 
         if sys.argv[1:2] == ["stage"]:
-            __import__("nox_stages_agent.supervisor.launch")
+            __import__("nox_stages_agent.supervisor.launches")
         serve_nox()
     # Threads may still be reading pipes that will never close.
     os._exit(0)

@@ -149,19 +149,23 @@ def _is_childless(pid: int) -> bool:
         return isinstance(error, ChildProcessError)
 
 
-def descendants(root: int, groups: frozenset[int] = frozenset()) -> list[int]:
-    """Live processes below `root`, parents first. `groups` finds orphans where they cannot be adopted."""
+def descendants(root: int, groups: frozenset[int] = frozenset(), without: Collection[int] = ()) -> list[int]:
+    """Live processes below `root`, parents first, apart from those in `without` and all below them.
+
+    `groups` finds orphans where they cannot be adopted.
+    """
     if _is_childless(root):
         return []
     table = _process_table()
     found = [root, *(pid for pid, (_, group) in table.items() if group in groups and not LINUX)]
-    if sys.platform == "win32" and root == os.getpid():
+    if sys.platform == "win32" and root == os.getpid() and not without:
         from nox_stages_agent import windows
 
         found += windows.job_members()
     children: dict[int, list[int]] = {}
     for pid, (parent, _) in table.items():
-        children.setdefault(parent, []).append(pid)
+        if pid not in without:
+            children.setdefault(parent, []).append(pid)
     for pid in found:
         found += children.pop(pid, [])
     return [pid for pid in dict.fromkeys(found) if pid != root]

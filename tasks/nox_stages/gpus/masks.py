@@ -1,6 +1,6 @@
 """The variables that hide devices from a process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,6 +17,13 @@ MASK_VARIABLES = frozenset(
         "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
     }
 )
+
+
+def by_gpu(variables: Mapping[str, str | None]) -> tuple[dict[str, list[str]], list[str]]:
+    """Of a lease's variables: those that select GPUs, with the entry for each, and those that only count them."""
+    names = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
+    selecting = {name: entries(mask) for name in names if (mask := variables.get(name))}
+    return selecting, ["HIP_VISIBLE_DEVICES"] if variables.get("HIP_VISIBLE_DEVICES") else []
 
 
 def entries(mask: str) -> list[str]:

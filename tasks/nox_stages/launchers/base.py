@@ -6,6 +6,7 @@ from typing import Protocol
 
 from nox_stages.util import process
 from nox_stages_agent.protocol.job import Placement
+from nox_stages_agent.protocol.needs import RANKS
 
 NO_SHELL: Mapping[str, str] = {}
 
@@ -33,6 +34,7 @@ class Launcher:
     allocates_gpus = False  # if so, nox-stages leases none
     uses_mpi = False  # if so, the agent checks that the ranks form one MPI world
     allows_preload = False  # whether a warm interpreter can fork its processes
+    sharing_args: tuple[str, ...] = ()  # added to `args`, so that several launches can run at once
 
     program: str | None = None  # must be in the environment or on PATH
     packages_with_program: tuple[str, ...] = ()  # any of these installs `program`
@@ -56,7 +58,19 @@ class Launcher:
 
     def args(self, stage: LaunchSettings, ranks: int, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:
         """What goes before one rank's command. With nothing, the supervisor starts the ranks itself."""
+        return [arg.replace(RANKS, str(ranks)) for arg in self.sized_args(stage, python, shell)]
+
+    def sized_args(self, stage: LaunchSettings, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:
+        """The same with the placeholders of `protocol/needs.py`, for launches that each have their own size."""
         return []
+
+    def sizing_violations(self, stage: LaunchSettings) -> Iterable[tuple[str, str]]:
+        """As `violations`, for a stage whose launches each have their own size."""
+        return ()
+
+    def may_share_gpus(self, stage: LaunchSettings, shell: Mapping[str, str]) -> bool:
+        """Whether a launcher that `allocates_gpus` could give the same one to two launches."""
+        return False
 
     def placement(self, stage: LaunchSettings, ranks: int) -> Placement | None:
         """Where the ranks must land, if the settings say so."""

@@ -6,6 +6,7 @@ from nox_stages.launchers import slurm
 from nox_stages.launchers.base import NO_SHELL, LaunchSettings, with_variables
 from nox_stages.launchers.cluster import ClusterLauncher
 from nox_stages_agent.protocol.job import Placement
+from nox_stages_agent.protocol.needs import RANKS
 
 _HOST_OPTIONS = {"H", "host", "hosts", "f", "hostfile", "machinefile", "machine", "rankfile"}
 
@@ -20,10 +21,10 @@ class Mpirun(ClusterLauncher):
         if stage.devices and self.spans_machines(stage):
             yield "devices", "are chosen on this machine only. Use srun, or remove the key."
 
-    def args(self, stage: LaunchSettings, ranks: int, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:
+    def sized_args(self, stage: LaunchSettings, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:
         # In a Slurm job it reaches the nodes through an srun of its own.
         prefix = with_variables(slurm.step_variables(shell), "SLURM_OVERLAP=1") if slurm.in_step(shell) else []
-        return [*prefix, "mpirun", "-n", str(ranks), *stage.launcher_args]
+        return [*prefix, "mpirun", "-n", RANKS, *stage.launcher_args]
 
     def placement(self, stage: LaunchSettings, ranks: int) -> Placement | None:
         if (nodes := min(stage.nodes, ranks)) < 2:

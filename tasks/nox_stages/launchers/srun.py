@@ -10,15 +10,25 @@ from nox_stages.launchers.srun_options import SrunOptions
 from nox_stages.util import process
 from nox_stages_agent.protocol import registry
 from nox_stages_agent.protocol.job import Placement
+from nox_stages_agent.protocol.needs import GPUS, NODES, RANKS
 
 _ALLOCATE = "`salloc --nodes=NODES --ntasks-per-node=RANKS`"
 # Jobs submitted with --ntasks-per-gpu have these, and srun refuses them beside --ntasks-per-node.
 _OTHER_SPREAD = ("SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES")
+# salloc and sbatch leave their own options in these, and srun would ask the same for each small step.
+_OF_THE_WHOLE_JOB = (
+    *_OTHER_SPREAD,
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GRES",
+)
 
 
 class Srun(ClusterLauncher):
     queued = True
     allocates_gpus = True
+    sharing_args = ("--exact",)  # or each step takes all the CPUs of its nodes
     program = "srun"
     install_hint = "Run this stage on a machine of the Slurm cluster."
 
@@ -39,9 +49,21 @@ class Srun(ClusterLauncher):
             unset += [name for name in _OTHER_SPREAD if name in shell]
         if stage.devices and given.gpus_per_node(shell.get("SLURM_GRES", "")) is None:
             args.append(f"--gpus-per-node={given.gpu_type}{stage.devices}")
-        if slurm.in_step(shell) and not any(arg.startswith("--exclusive") for arg in stage.launcher_args):
-            args.append("--overlap")
-        return [*with_variables(unset), "srun", *args, *stage.launcher_args]
+        return _command(stage, shell, unset, args)
+
+    def sized_args(self, stage: LaunchSettings, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:
+        unset = [*slurm.step_variables(shell), *(name for name in _OF_THE_WHOLE_JOB if name in shell)]
+        args = [f"--ntasks={RANKS}", f"--nodes={NODES}", "--export=ALL", *self.sharing_args]
+        return _command(stage, shell, unset, [*args, f"--gpus={GPUS}"] if stage.devices else args)
+
+    def sizing_violations(self, stage: LaunchSettings) -> Iterator[tuple[str, str]]:
+        given = SrunOptions(stage.launcher_args)
+        if given.nodes or given.place_ranks(stage.nodes) or given.ask_for_gpus():
+            advice = "Give those options to salloc or sbatch, and run Nox in that allocation."
+            yield "launcher-args", f"choose nodes or GPUs, which `per-test` does for each test. {advice}"
+
+    def may_share_gpus(self, stage: LaunchSettings, shell: Mapping[str, str]) -> bool:
+        return "--overlap" in self.sized_args(stage, "", shell) or "SLURM_OVERLAP" in shell
 
     def placement(self, stage: LaunchSettings, ranks: int) -> Placement | None:
         if (nodes := min(stage.nodes, ranks)) < 2:
@@ -88,6 +110,12 @@ class Srun(ClusterLauncher):
         if re.search("Invalid (generic resource|GRES|Trackable RESource)", output):
             return 'Slurm refuses these GPUs. Ask in the form of your site, as in launcher-args = ["--gres=gpu:A:8"].'
         return super().advice(output)
+
+
+def _command(stage: LaunchSettings, shell: Mapping[str, str], unset: list[str], args: list[str]) -> list[str]:
+    if slurm.in_step(shell) and not any(arg.startswith("--exclusive") for arg in stage.launcher_args):
+        args = [*args, "--overlap"]
+    return [*with_variables(unset), "srun", *args, *stage.launcher_args]
 
 
 def _spread(ranks: int, nodes: int, cpus_per_task: int) -> list[str]:

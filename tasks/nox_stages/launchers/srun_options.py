@@ -38,6 +38,10 @@ class SrunOptions:
         counts = [_number(entry[-1]) for entry in requests]
         return sum(1 if count is None else count for count in counts) if requests else None
 
+    def ask_for_gpus(self) -> bool:
+        by_other_measure = self.value("--gpus", "-G", "--gpus-per-task", "--gpus-per-socket")
+        return self.gpus_per_node() is not None or by_other_measure is not None
+
     @property
     def gpu_type(self) -> str:
         """`TYPE:` or nothing. Slurm refuses a job that asks for GPUs both with a type and without."""

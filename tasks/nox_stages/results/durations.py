@@ -10,6 +10,7 @@ from typing import Annotated
 import msgspec
 
 from nox_stages.project.project import Project
+from nox_stages.results import store
 from nox_stages.results.record import Run
 from nox_stages.util import console, files
 from nox_stages.util.errors import StageError
@@ -78,6 +79,17 @@ def read(project: Project, stage: str) -> dict[str, float]:
     if found or project.settings.stages[stage].durations:
         return found
     return _load(project.root / _PYTEST_SPLIT_NAME).for_stage(stage)
+
+
+def for_order(project: Project, stage: str, run_id: str) -> dict[str, float]:
+    """The file's times, or else the last run's. Shards must not be cut from those, which differ between machines."""
+    if found := read(project, stage):
+        return found
+    try:
+        last_run = store.read(store.runs_folder(project) / run_id)
+    except StageError:
+        return {}
+    return {test.id: test.duration for test in last_run.tests}
 
 
 def save(project: Project, runs: list[Run], complete: set[str]) -> None:

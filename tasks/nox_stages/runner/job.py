@@ -12,6 +12,7 @@ from nox_stages.environments.context import StageContext
 from nox_stages.places.place import Place
 from nox_stages.plan.plan import Plan
 from nox_stages.plan.variables import BLOCKED_PATTERNS
+from nox_stages.runner import per_test
 from nox_stages.runner.command import stage_command
 from nox_stages.util import console
 from nox_stages_agent.protocol.job import PLUGIN, Entry, Job, KnownFailure, Preload
@@ -64,6 +65,10 @@ def build(
     extend = plan.extensions(place.inside)
     entry = _entry(context, launcher_place)
     launcher_env = entry.env if entry else env
+    sharing = per_test.for_agent(context)
+    launcher_args = launcher.args(stage, plan.ranks, python, plan.request.shell)
+    if sharing and sharing.is_side_by_side:
+        launcher_args += launcher.sharing_args
     return Job(
         argv=argv,
         cwd=place.inside(plan.cwd),
@@ -76,7 +81,7 @@ def build(
         work=place.inside(work),
         command=command_test_id(plan),
         ranks=plan.ranks,
-        launcher=launcher.args(stage, plan.ranks, python, plan.request.shell),
+        launcher=launcher_args,
         placement=launcher.placement(stage, plan.ranks),
         entry=entry,
         cancel=launcher.cancel_args(stage, launcher_env),
@@ -102,4 +107,5 @@ def build(
         hook_in_path=environment.activation.hook_on_pythonpath,
         preload=preload,
         isolate=None if stage.runs_commands else stage.isolate,
+        per_test=sharing,
     )

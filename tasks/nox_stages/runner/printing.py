@@ -12,14 +12,12 @@ from nox_stages.project.project import Project
 from nox_stages.runner import job
 from nox_stages.runner.command import stage_command
 from nox_stages.runner.runner import Runner
-from nox_stages.settings.per_test import PerTest
 from nox_stages.util import console, files
 from nox_stages.util.errors import StageError
 
 
 def _runner(project: Project, plan: Plan, policy: Policy) -> Runner:
     stage = replace(plan.stage, coverage="off", retries=0, after=(), artifacts=(), min_tests=0, workers=0)
-    stage = replace(stage, isolate=None, per_test=PerTest())
     return Runner(project, make_plan(project, replace(plan.request, stage=stage)), policy)
 
 

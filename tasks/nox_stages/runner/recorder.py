@@ -13,6 +13,7 @@ from nox_stages.plan.plan import Plan
 from nox_stages.results import verdict
 from nox_stages.results.record import Attempt, Problem, ProcessTime, TestResult
 from nox_stages.runner.launcher_watch import LauncherWatch
+from nox_stages.runner.side_by_side import SideBySide
 from nox_stages.runner.stopwatch import Stopwatch
 from nox_stages.terminal import announce, keyboard, stacks
 from nox_stages.terminal.failures import FailureLog
@@ -30,6 +31,7 @@ from nox_stages_agent.protocol.wire import ProtocolError, unexpected
 
 _MESSAGE_LIMIT = 1000
 _RERUN_REASONS = {
+    "devices": "they skipped with fewer GPUs than the stage has",
     "skipped": "they skipped in a process that had not run the tests before them",
     "teardown": "their process ended before the teardown of their class, module or session",
 }
@@ -70,6 +72,7 @@ class Recorder:
         self._properties: dict[str, tuple[tuple[str, str], ...]] = {}
         self._collection_problems: dict[str, dict[int | None, events.CollectionProblem]] = {}
         self._launcher = LauncherWatch(plan, self._say)
+        self.side_by_side = SideBySide(plan, output, stopwatch)
         self.options = Configured()
         names = list(plan.commands)
         self.planned = events.Planned(names, names) if names else None
@@ -86,6 +89,10 @@ class Recorder:
         output.all_ranks = plan.stage.runs_commands
 
     def take(self, event: events.ToNox) -> None:
+        if isinstance(event, events.LaunchStarted):
+            self.launches = event.number
+        if self.side_by_side.take(event):
+            return
         match event:
             case events.Attempted():
                 self._on_attempt(event)
@@ -136,7 +143,7 @@ class Recorder:
                 self._end_launch()
             case events.Alive():
                 self._launcher.poll()
-            case events.Cancelling():
+            case events.Cancelling() | events.LaunchFinished() | events.NeededAllGpus():
                 pass
             case events.ToolExited() | events.Lingering():
                 raise ProtocolError(f"{type(event).__name__} is no part of a stage")
@@ -146,11 +153,11 @@ class Recorder:
 
     def _on_launch(self, launch: events.LaunchStarted) -> None:
         self._end_launch()
-        self.launches = launch.number
         self._plan = plan = self._steps[launch.job]
         self._launcher = LauncherWatch(plan, self._say)
         name, has_ranks = plan.request.script, bool(plan.ranks)
-        is_relaunch = launch.purpose != "continue" or (launch.number > 1 and not name)
+        is_planned = name or plan.stage.isolate or launch.needs
+        is_relaunch = launch.purpose != "continue" or (launch.number > 1 and not is_planned)
         self._stopwatch.begin("start-up", launch.number, is_relaunch=is_relaunch)
         if name:
             title = name if launch.purpose == "continue" else f"{name}, again"
@@ -241,7 +248,7 @@ class Recorder:
         heading = f"{attempt.outcome.upper()} {test}" + (f" (known: {attempt.known})" if attempt.known else "")
         headline = message.partition("\n")[0] if rank is None else ""  # ranks have their own
         logged = self._failures.add(heading, headline, results)
-        if attempt.outcome == "failed" and rank is None:
+        if attempt.outcome == "failed" and rank is None and not self.side_by_side.is_active:
             if self._plan.stage.runs_commands:  # its output has just gone by
                 self._failures.show(heading, headline)
             else:

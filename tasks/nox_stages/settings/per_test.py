@@ -17,3 +17,7 @@ class PerTest(Table, frozen=True, kw_only=True):
     alone: Text | None = None
     isolate: Text | None = None
     parallel: Count | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self != PerTest()

@@ -50,6 +50,7 @@ def check(settings: Settings, root: Path, more_rules: Iterable[Rule]) -> None:
             _commands(stage, own),
             _folders(stage, root),
             _ranks(stage, own),
+            _per_test(stage, own),
             _variables(stage),
             _deps(stage, settings),
             *(rule(stage, own) for rule in more_rules),
@@ -97,10 +98,11 @@ def _selection(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
             yield key, f"is for pytest, and this stage runs {what}. Remove one of the two."
     if stage.tests == ():
         yield "tests", "is empty. Name a folder or file, or remove the key."
-    if stage.source and not (
-        stage.source.git and re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", stage.source.rev or "")
-    ):
-        yield "source", "needs `git`, and as `rev` a full commit id. A branch or tag could move."
+    if source := stage.source:
+        if not source.git or bool(source.rev) == bool(source.branch):
+            yield "source", "needs `git`, and either `rev` or `branch`"
+        elif source.rev and not re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", source.rev):
+            yield "source", "needs as `rev` a full commit id. To follow a branch, use `source.branch`."
     if not stage.platforms:
         yield "platforms", "is empty, so the stage would run nowhere"
 
@@ -161,6 +163,37 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
             yield "world-size", f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})"
     if stage.launcher:
         yield from launchers.of(stage).violations(stage)
+
+
+def _per_test(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
+    per_test = stage.per_test
+    if stage.runs_commands or not per_test.is_set:
+        return
+    for key, declaration in (("per-test.devices", per_test.devices), ("per-test.world-size", per_test.world_size)):
+        if declaration is None:
+            continue
+        if not (declaration.marker or declaration.attribute or declaration.parameter) and declaration.default is None:
+            yield key, "needs a `marker`, an `attribute`, a `parameter` or a `default`"
+        if declaration.argument and not declaration.marker:
+            yield f"{key}.argument", "is the keyword of a marker. Set `marker` too."
+    if per_test.world_size and per_test.world_size.default == 0:
+        yield "per-test.world-size.default", "must be at least 1"
+    if is_written(own, "per-test.devices") and not stage.devices and "devices" not in own:
+        yield "per-test.devices", 'shares out the GPUs of the stage, which has none. Set devices = "all".'
+    sizes = {"devices": stage.devices and per_test.devices, "world-size": per_test.world_size}
+    scheduling = [
+        key for key, value in (sizes | {"parallel": per_test.parallel, "alone": per_test.alone}).items() if value
+    ]
+    if scheduling and stage.workers and not stage.in_lockstep:
+        yield (
+            "workers",
+            (
+                f"cannot go with `per-test.{scheduling[0]}`, since xdist would hand out the tests. "
+                "Set workers = 0, and `per-test.parallel` to run tests side by side."
+            ),
+        )
+    if any(sizes.values()):
+        yield from launchers.of(stage).sizing_violations(stage)
 
 
 def _variables(stage: Stage) -> Iterator[Violation]:

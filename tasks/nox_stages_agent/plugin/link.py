@@ -21,7 +21,7 @@ class SupervisorLink:
         self._connection = connect([reached] if reached else address.hosts, address.port)
         self._wire: Wire[ToPytest, FromPytest] = Wire.over_socket(self._connection, ToPytest)
         self.token = address.token
-        self.rank = int(os.environ["RANK"]) if reached else 0
+        self.rank = int(os.environ.get("RANK", "0")) if reached else 0
         self.pid = getpid()
 
     def drop(self) -> None:

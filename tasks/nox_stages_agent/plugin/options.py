@@ -69,10 +69,23 @@ def adapt(config: pytest.Config, rank: int | None, *, maxfail: int | None, seria
             option.xmlpath = os.devnull  # rank 0's file gets the outcomes of all
 
 
+def keep_apart(config: pytest.Config, lane: int, junit: str | None) -> None:
+    """Launches that run at once would wipe each other's folders, and write one file."""
+    if getattr(config.option, "basetemp", None):
+        config.option.basetemp = f"{config.option.basetemp}-lane{lane}"
+    if junit:
+        config.option.xmlpath = junit
+
+
 def hide_summary(config: pytest.Config) -> None:
     """Nox prints the failures and counts of all ranks. Rank 0's own may say "passed" where another rank failed."""
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     if terminal is not None:
         terminal.summary_failures = terminal.summary_errors = lambda: None
-        if not config.option.collectonly:  # Nox prints no counts then
-            terminal.summary_stats = lambda: None
+    hide_counts(config)
+
+
+def hide_counts(config: pytest.Config) -> None:
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is not None and not config.option.collectonly:  # Nox prints no counts then
+        terminal.summary_stats = lambda: None

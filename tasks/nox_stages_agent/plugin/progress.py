@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from nox_stages_agent.compat import pytest_internals
+from nox_stages_agent.plugin import gpu_context
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import TestReports, describe, describe_error
 from nox_stages_agent.plugin.teardown import SharedTeardown
@@ -28,8 +29,16 @@ class _OpenTest:
 class Progress:
     """A pytest plugin. The supervisor hears of one test at a time: of concurrent ones, the one that began first."""
 
-    def __init__(self, link: SupervisorLink, after_test: Callable[[pytest.Item], None], *, lockstep: bool) -> None:
-        self._link, self._after_test, self._lockstep = link, after_test, lockstep
+    def __init__(
+        self,
+        link: SupervisorLink,
+        welcome: messages.Welcome,
+        after_test: Callable[[pytest.Item], None],
+        accept: Callable[[messages.RunTests], list[pytest.Item]],
+    ) -> None:
+        """`accept` finds the tests that the supervisor adds while the session runs."""
+        self._link, self._after_test, self._accept = link, after_test, accept
+        self._lockstep, self._asks = welcome.lockstep, welcome.lockstep or bool(welcome.lane)
         self.teardown = SharedTeardown(self._on_shared_teardown, self._on_shared_error)
         self._positions: dict[pytest.Item, int] = {}
         self._by_id: dict[str, pytest.Item] = {}
@@ -42,7 +51,8 @@ class Progress:
         return bool(self._open)
 
     def expect(self, positions: dict[pytest.Item, int]) -> None:
-        self._positions, self._by_id = positions, {item.nodeid: item for item in positions}
+        self._positions |= positions
+        self._by_id |= {item.nodeid: item for item in positions}
 
     def _first(self) -> _OpenTest | None:
         return next(iter(self._open.values()), None)
@@ -68,21 +78,26 @@ class Progress:
         reports, session = test.reports, test.item.session
         setup, call, teardown = reports.durations.values()
         unconfirmed = self.teardown.count_finished_test()
-        finish = messages.TestFinished(
-            reports.result(), setup + call + teardown, unconfirmed, setup=setup, teardown=teardown
-        )
-        if not self._lockstep:
+        result = reports.result()
+        finish = messages.TestFinished(result, setup + call + teardown, unconfirmed, setup=setup, teardown=teardown)
+        if following is not None and result.outcome in ("failed", "xfailed") and gpu_context.is_dead():
+            finish = finish._replace(broke_gpu=True)
+        elif not self._asks:
             self._link.send(finish, more_soon=following is not None)
             return
-        # One message for each test instead of two: ranks often have every core busy.
-        self._announced = following
-        finish = finish._replace(
-            exits=tuple(reports.exits),
-            collectives=pytest_internals.collectives(),
-            may_have_sent=reports.was_called and "mpi4py.MPI" in sys.modules,
-            following=self._positions.get(following) if following else None,
-        )
-        if not self._link.ask(finish, messages.Decision).yes:
+        if self._lockstep:
+            # One message for each test instead of two: ranks often have every core busy.
+            self._announced = following
+            finish = finish._replace(
+                exits=tuple(reports.exits),
+                collectives=pytest_internals.collectives(),
+                may_have_sent=reports.was_called and "mpi4py.MPI" in sys.modules,
+                following=self._positions.get(following) if following else None,
+            )
+        answer = self._link.ask(finish, messages.GoOn)
+        if answer.more:
+            session.items.extend(self._accept(answer.more))  # pytest's loop goes on to them
+        if not answer.yes:
             # This ends pytest's loop, and leaves its exit status to say the rest.
             self._dismissed = True
             with suppress(ValueError):

@@ -12,13 +12,14 @@ from typing import Any
 import pytest
 
 from nox_stages_agent.compat import Unsupported, pytest_internals
-from nox_stages_agent.plugin import collection, options, timeouts
+from nox_stages_agent.plugin import collection, needs, options, timeouts
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import describe, describe_error, printable
 from nox_stages_agent.plugin.progress import Progress
 from nox_stages_agent.plugin.selection import Selector
 from nox_stages_agent.plugin.workers import Workers
 from nox_stages_agent.protocol import pytest_messages as messages
+from nox_stages_agent.protocol.identity import CollectedTest
 from nox_stages_agent.protocol.launch_files import JUNIT_FILE
 from nox_stages_agent.runtime.process import Process
 
@@ -35,6 +36,7 @@ class Reporter:
         self._saved_at = self._pinged_at = self._clock()
         self._is_traced = sys.gettrace() is not None  # holding the tracer would keep `config` from being finalised
         self._planned_ids: dict[pytest.Item, str] = {}
+        self._items: list[pytest.Item] = []  # the stage's, by the positions that the supervisor knows
         self._session: pytest.Session | None = None
         self._failed_reports = 0
         self._stop_reason = ""
@@ -44,7 +46,7 @@ class Reporter:
         entry, captures = os.path.basename(process.entry), pytest_internals.capture_files(config)
         hello = messages.PytestHello(link.token, link.rank, self._worker, link.pid, entry, captures)
         welcome = link.ask(hello, messages.Welcome)
-        self._lockstep, self._mpi_size = welcome.lockstep, welcome.mpi_size
+        self._welcome, self._lockstep, self._mpi_size = welcome, welcome.lockstep, welcome.mpi_size
         if process.cannot_measure:
             self._refuse(f"coverage could not start: {process.cannot_measure}.")
         selector.read_arguments()
@@ -55,7 +57,10 @@ class Reporter:
             self._send_options()
         rank = link.rank if self._lockstep else None
         options.adapt(config, rank, maxfail=welcome.maxfail, serial=welcome.serial, colour=selector.colour)
-        self._progress = Progress(link, self._after_test, lockstep=self._lockstep)
+        if welcome.lane:
+            options.keep_apart(config, welcome.lane, os.path.join(process.launch, JUNIT_FILE) if self._junit else None)
+            self._junit = None
+        self._progress = Progress(link, welcome, self._after_test, self._accept)
         for plugin in (self._progress, self._progress.teardown, Workers(config, link, welcome.port)):
             config.pluginmanager.register(plugin, f"nox-stages-{type(plugin).__name__.lower()}")
         if process.usage:
@@ -75,6 +80,7 @@ class Reporter:
             junit=self._junit,
             junit_prefix=config.getoption("junitprefix", None),
             other_reports=options.other_reports(config),
+            only_lists=config.option.collectonly,
         )
         self._link.send(configured)
 
@@ -93,6 +99,8 @@ class Reporter:
         self._session = session
         if self._lockstep and self._link.rank == 0:
             options.hide_summary(self._config)
+        elif self._welcome.only_collects:
+            options.hide_counts(self._config)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         path = str(collection_path)
@@ -124,7 +132,7 @@ class Reporter:
         self._refuse_unsupported_releases(session)
         items = [item for item in session.items if self._selector.keeps(item, collection.original_id(item))]
         all_marks = list(map(collection.marks_of, items))
-        tests = collection.describe(items, all_marks)
+        tests = self._with_needs(collection.describe(items, all_marks), items)
         if any(
             test.timeout is None and marks.keys() & timeouts.MARKERS
             for test, marks in zip(tests, all_marks, strict=True)
@@ -134,10 +142,11 @@ class Reporter:
         self._refuse_foreign_mpi()
         self._save_now_and_then()
         answer = self._link.ask(messages.Collected(tests, collection.paths_of(tests, items)), messages.RunTests)
-        positions = {items[position]: position for position in answer.positions}
-        self._planned_ids = dict(zip(positions, answer.ids, strict=True))
-        self._progress.expect(positions)
-        if dropped := [item for item in session.items if item not in positions]:
+        self._items = items
+        chosen = self._accept(answer)
+        dropped = [item for item in session.items if item not in self._planned_ids]
+        may_run_later = self._welcome.lane or (self._welcome.only_collects and not chosen)
+        if dropped and not may_run_later:
             self._config.hook.pytest_deselected(items=dropped)
         # xdist compares its workers' ids now, and then hands out positions. So for that moment each item is
         # represented by the one that bears the id which it has in the other workers.
@@ -145,8 +154,23 @@ class Reporter:
         stand_ins = [by_id.get(test, item) for item, test in self._planned_ids.items()]
         session.items[:] = stand_ins
         yield
-        if stand_ins != list(positions):
-            session.items[:] = positions
+        if stand_ins != chosen:
+            session.items[:] = chosen
+
+    def _with_needs(self, tests: list[CollectedTest], items: list[pytest.Item]) -> list[CollectedTest]:
+        if (declarations := self._welcome.declarations) is None:
+            return tests
+        pairs = zip(tests, items, strict=True)
+        try:
+            return [needs.add_to(test, item, declarations, lockstep=self._lockstep) for test, item in pairs]
+        except needs.NotACountError as error:
+            self._link.give_up(messages.Refused(printable(str(error))))
+
+    def _accept(self, tests: messages.RunTests) -> list[pytest.Item]:
+        positions = {self._items[position]: position for position in tests.positions}
+        self._planned_ids |= dict(zip(positions, tests.ids, strict=True))
+        self._progress.expect(positions)
+        return list(positions)
 
     def _refuse_unsupported_releases(self, session: pytest.Session) -> None:
         try:

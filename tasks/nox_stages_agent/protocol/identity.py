@@ -27,6 +27,11 @@ class CollectedTest(NamedTuple):
     shared_parameters: Sequence[str] = ("", "", "")  # those of its session, module and class fixtures
     expected: str = ""  # "skipped" or "xfailed", where a marker decided that before any test ran
     timeout: float | None = None
+    # What it declares for `per-test`. Only the first launch reads that.
+    devices: int | None = None
+    ranks: int | None = None
+    alone: bool = False
+    isolated: bool = False
 
 
 class Match(NamedTuple):

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from nox_stages_agent.protocol.needs import PerTest
+
 # Its value is "<agent's folder><os.pathsep><launch folder>". Empty means "leave this process alone".
 JOB_VARIABLE = "NOX_STAGES_JOB"
 # Set for ranks alone: the address at which their parent reached the supervisor.
@@ -100,6 +102,7 @@ class Preload(NamedTuple):
     project: list[str]  # the project's own top-level modules, which must not be among those that get loaded
     quick_exit: bool  # a fork does not tear the preloaded modules down
     import_seconds: int
+    lane: int = 0  # launches that run at once need interpreters of their own
 
 
 class Job(NamedTuple):
@@ -140,6 +143,7 @@ class Job(NamedTuple):
     reuse: Reuse | None = None
     preload: Preload | None = None
     isolate: Literal["file", "test"] | None = None
+    per_test: PerTest | None = None
 
 
 def extended(env: Mapping[str, str], extend: Extensions) -> dict[str, str]:

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from nox_stages_agent.protocol.job import Extensions, Job
+from nox_stages_agent.protocol.needs import Needs
 from nox_stages_agent.protocol.outcomes import Outcome, RankResult
 from nox_stages_agent.protocol.pytest_messages import Configured, NotInStage
 from nox_stages_agent.protocol.rank_messages import ColdStart, Input, Leftovers, Output
 
-# What a launch is for: tests that have not run, retries, and the two kinds of rerun in `supervisor/scheduler.py`.
-Purpose = Literal["continue", "retry", "skipped", "teardown"]
+# What a launch is for: tests that have not run, retries, and the three kinds of rerun in `supervisor/scheduler.py`.
+Purpose = Literal["continue", "retry", "devices", "skipped", "teardown"]
 
 
 class RunStage(NamedTuple):
@@ -72,6 +73,15 @@ class LaunchStarted(NamedTuple):
     related: int  # those that come along
     reason: str  # why the last launch left tests untried
     job: int = 0  # its position in the order
+    lane: int = 0  # from 1, if other launches may run beside it
+    gpus: Sequence[int] = ()  # by their positions among the stage's
+    needs: Needs | None = None  # with `per-test`
+
+
+class LaunchFinished(NamedTuple):
+    """Sent only for a launch that has a lane."""
+
+    number: int
 
 
 class Reached(NamedTuple):
@@ -99,6 +109,11 @@ class LaunchEnding(NamedTuple):
     """What the launcher prints from here on is about the supervisor's own doing."""
 
 
+class Demand(NamedTuple):
+    needs: Needs
+    tests: int  # how many have them
+
+
 class Planned(NamedTuple):
     tests: Sequence[str] = ()
     collected: Sequence[str] = ()
@@ -108,6 +123,7 @@ class Planned(NamedTuple):
     reused: Sequence[str] = ()  # those that the job's `reuse` kept from running
     parameters: dict[str, str] | None = None  # with `reuse`: a digest for each test that has some
     units: Sequence[Sequence[str]] = ()  # `tests` and `reused`; tests of different units never share a process
+    needs: Sequence[Demand] = ()  # with `per-test`
 
 
 class Attempted(NamedTuple):
@@ -117,6 +133,14 @@ class Attempted(NamedTuple):
     duration: float
     results: list[RankResult]  # the first failure comes first
     known: int | None  # the position of the list entry that covers it
+    ended: float = 0  # in seconds since the order; with `per-test` only
+
+
+class NeededAllGpus(NamedTuple):
+    """A test skipped, or was not collected, with the GPUs that it had declared. It ran with all of them."""
+
+    test: str
+    declared: int
 
 
 class CollectionProblem(NamedTuple):
@@ -134,6 +158,7 @@ class FailuresPrinted(NamedTuple):
 
 class Debugging(NamedTuple):
     rank: int
+    launch: int = 0
 
 
 class StageProblem(NamedTuple):
@@ -160,6 +185,7 @@ class Cancelling(NamedTuple):
 StageEvent = (
     Output
     | LaunchStarted
+    | LaunchFinished
     | Reached
     | Spent
     | ColdStart
@@ -169,6 +195,7 @@ StageEvent = (
     | NotInStage
     | Planned
     | Attempted
+    | NeededAllGpus
     | CollectionProblem
     | FailuresPrinted
     | Debugging

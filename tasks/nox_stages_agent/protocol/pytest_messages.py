@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nox_stages_agent.protocol.identity import CollectedTest
+from nox_stages_agent.protocol.needs import Declarations
 from nox_stages_agent.protocol.outcomes import RankResult
 
 
@@ -28,6 +29,9 @@ class Welcome(NamedTuple):
     serial: bool  # xdist must use one worker
     port: str | None  # the MASTER_PORT that the stage chose, if it chose one
     mpi_size: int  # the size that MPI's world must have, or 0
+    only_collects: bool = False  # later launches run the tests
+    declarations: Declarations | None = None  # to read from each test
+    lane: int = 0  # from 1, if other launches may run beside it; it then asks after each test whether to go on
 
 
 class Configured(NamedTuple):
@@ -42,6 +46,7 @@ class Configured(NamedTuple):
     junit: str | None = None  # the project's own file
     junit_prefix: str | None = None
     other_reports: Sequence[str] = ()  # the options by which plugins write a report
+    only_lists: bool = False  # --collect-only
 
 
 class Refused(NamedTuple):
@@ -110,7 +115,7 @@ class SharedError(NamedTuple):
 
 
 class TestFinished(NamedTuple):
-    """In lockstep, answered by whether to go on, once all ranks have sent it."""
+    """In a lane, answered by `GoOn`. So it is in lockstep, once all ranks have sent it."""
 
     result: RankResult
     duration: float = 0
@@ -121,6 +126,12 @@ class TestFinished(NamedTuple):
     following: int | None = None  # the position of the next test
     setup: float = 0  # parts of `duration`
     teardown: float = 0
+    broke_gpu: bool = False  # no later test could use it in this process, which now waits to be ended
+
+
+class GoOn(NamedTuple):
+    yes: bool
+    more: RunTests | None = None  # to follow the tests that it has
 
 
 class LoopEnded(NamedTuple):
@@ -181,4 +192,4 @@ SessionMessage = (
     | WorkerDown
 )
 FromPytest = PytestHello | SessionMessage
-ToPytest = Welcome | RunTests | Decision
+ToPytest = Welcome | RunTests | GoOn | Decision

@@ -41,12 +41,14 @@ class StartRank(NamedTuple):
     takes_input: bool
     edits: Edits | None = None  # for a parent in another place than the supervisor, which could not make them
     preload: Preload | None = None
+    is_rank: bool = True  # else it is a launch's only process, and must not see the parent's RANK
 
 
 class Output(NamedTuple):
     rank: int | None  # None for the launcher
     data: bytes
     is_stderr: bool = False
+    launch: int = 0  # set on the way to Nox, if other launches may run beside it
 
 
 class Exited(NamedTuple):

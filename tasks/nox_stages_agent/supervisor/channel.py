@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections import deque
 from contextlib import suppress
 from hmac import compare_digest
 from typing import Any
@@ -17,12 +18,20 @@ from nox_stages_agent.supervisor.inbox import Inbox, Peer, in_background
 LOOPBACK = "127.0.0.1"
 Hello = PytestHello | ParentHello | LifelineHello
 LaunchMessage = FromPytest | FromParent
+_recent_ports: deque[int] = deque(maxlen=256)
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return int(probe.getsockname()[1])
+    """Never one that was just given out: a launch that is still running may not have bound it yet."""
+    port = 0
+    for _ in range(100):
+        with socket.socket() as probe:
+            probe.bind((LOOPBACK, 0))
+            port = probe.getsockname()[1]
+        if port not in _recent_ports:
+            break
+    _recent_ports.append(port)
+    return port
 
 
 class Channel:

@@ -6,7 +6,15 @@ import os
 from nox_stages_agent import system
 from nox_stages_agent.protocol import launch_files, registry
 from nox_stages_agent.protocol.job import JOB_VARIABLE, Job
-from nox_stages_agent.protocol.nox_messages import Cancelling, LaunchEnding, LauncherFailed, RanksStarted
+from nox_stages_agent.protocol.nox_messages import (
+    Cancelling,
+    FailuresPrinted,
+    LaunchEnding,
+    LauncherFailed,
+    RanksStarted,
+    Reached,
+    StageEvent,
+)
 from nox_stages_agent.protocol.rank_messages import ColdStart, Exited, Leftovers, Output, ParentHello, ParentReply
 from nox_stages_agent.supervisor import placement
 from nox_stages_agent.supervisor.channel import Channel, LaunchMessage
@@ -23,8 +31,9 @@ _TEARDOWN_SECONDS = 3  # for fixtures, once the stage is cancelled
 
 
 class Launch:
-    def __init__(self, job: Job, number: int, scheduler: Scheduler, nox: NoxLink) -> None:
-        self._job = job
+    def __init__(self, job: Job, number: int, scheduler: Scheduler, nox: NoxLink, lane: int) -> None:
+        """`lane` is 0 unless other launches may run beside this one."""
+        self._job, self._lane = job, lane
         self._nox = nox
         self._scheduler, self._number = scheduler, number
         self.needs_cold_start = False
@@ -34,11 +43,11 @@ class Launch:
         self._channel = Channel(inbox, folder, job.many_hosts)
         self._group = (
             RankGroup(job, folder, inbox, self._relay, self._channel.cut_off)
-            if job.ranks or job.entry
+            if job.ranks or job.entry or lane
             else SingleProcess(job, folder, inbox)
         )
         kind = CommandMonitor if job.command else LockstepMonitor if job.ranks else IndependentMonitor
-        self._monitor = kind(LaunchContext(job, number, scheduler, self._group, nox.emit, nox.now))
+        self._monitor = kind(LaunchContext(job, number, scheduler, self._group, self._emit, nox.now, lane))
         self._tidied_at = nox.now()
         self._started = None if job.queued else nox.now()  # when the launcher was out of any queue
         self._exited: set[int] = set()
@@ -62,7 +71,8 @@ class Launch:
     def run(self) -> str | None:
         """Returns why tests may be left, or None if they must not get another launch."""
         monitor = self._monitor
-        self._nox.on_input = self._group.feed
+        if not self._lane:
+            self._nox.on_input = self._group.feed
         try:
             self._group.start()
             if self._group.has_started:
@@ -109,6 +119,8 @@ class Launch:
             self._group.tree.reap()
             self._nox.flush()
         monitor, job = self._monitor, self._job
+        if monitor.in_debugger:
+            self._nox.on_input = self._group.feed
         if monitor.is_done():
             return
         if job.spent + self._nox.now() > job.timeout and not monitor.debugging:
@@ -158,7 +170,7 @@ class Launch:
             if wrong := ranks.add_parent(sender, message, self._channel.addresses[sender]):
                 self._monitor.abort(wrong)
             elif ranks.has_started:
-                self._nox.emit(RanksStarted(placement.describe(ranks.nodes) if len({*ranks.nodes}) > 1 else ""))
+                self._emit(RanksStarted(placement.describe(ranks.nodes) if len({*ranks.nodes}) > 1 else ""))
                 self._monitor.begin()
         elif ranks and isinstance(message, Disconnected) and (rank := ranks.rank_of(sender)) is not None:
             ranks.lose(rank)
@@ -186,7 +198,14 @@ class Launch:
     def _relay(self, event: Output | LaunchEnding) -> None:
         if isinstance(event, Output) and event.rank is not None:
             self._monitor.note_output(event.rank, event.data)
-        self._nox.emit(event)
+        self._emit(event)
+
+    def _emit(self, event: StageEvent) -> None:
+        """Nox follows the phases of one launch at a time, so those of a launch in a lane are left out."""
+        if self._lane and isinstance(event, Output):
+            self._nox.emit(event._replace(launch=self._number))
+        elif not (self._lane and isinstance(event, (Reached, RanksStarted, LaunchEnding, FailuresPrinted))):
+            self._nox.emit(event)
 
     def _fail_to_start(self, what: str) -> None:
         self._monitor.stop_all()

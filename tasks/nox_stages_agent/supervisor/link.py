@@ -1,6 +1,7 @@
 """The supervisor's pipes to Nox. When they close, for whatever reason, the work is cancelled."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ class NoxLink:
         self._wire: Wire[FromNox, ToNox] = Wire(open(0, "rb"), self._to_nox.write, FromNox)  # noqa: SIM115
         self._zero = time.monotonic()
         self._cancelled = False
+        self._emitting = threading.Lock()
         self._looked_at = self._zero
         self.on_input: Callable[[Input], None] = lambda _: None
 
@@ -58,13 +60,14 @@ class NoxLink:
             self._cancel()
 
     def emit(self, event: ToNox) -> None:
-        before = time.monotonic()
-        self._wire.send(event)
-        # Waking Nox for each quick test would slow the ranks, and the launch flushes often.
-        if not isinstance(event, Attempted):
-            self.flush()
-        if (blocked := time.monotonic() - before) > 0.5:  # a paused pager holds the tests up too
-            self._zero += blocked
+        with self._emitting:
+            before = time.monotonic()
+            self._wire.send(event)
+            # Waking Nox for each quick test would slow the ranks, and the launch flushes often.
+            if not isinstance(event, Attempted):
+                self.flush()
+            if (blocked := time.monotonic() - before) > 0.5:  # a paused pager holds the tests up too
+                self._zero += blocked
 
     def flush(self) -> None:
         with suppress(OSError):  # a Nox that has gone is noticed by `_listen`

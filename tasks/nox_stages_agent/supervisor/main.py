@@ -6,11 +6,10 @@ import time
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol import nox_messages as messages
-from nox_stages_agent.protocol.identity import CollectedTest
 from nox_stages_agent.protocol.job import JOB_VARIABLE, Job, environment
 from nox_stages_agent.protocol.rank_messages import Exited, Output
 from nox_stages_agent.protocol.wire import unexpected
-from nox_stages_agent.supervisor import container, last_failed
+from nox_stages_agent.supervisor import container
 from nox_stages_agent.supervisor.inbox import Inbox
 from nox_stages_agent.supervisor.link import NoxLink
 from nox_stages_agent.supervisor.process_tree import ProcessTree
@@ -46,35 +45,14 @@ def serve_nox() -> None:
 
 
 def _run_stage(jobs: list[Job], nox: NoxLink) -> None:
+    from nox_stages_agent.supervisor.launches import Launches
+
     number = 1
     for position, job in enumerate(jobs):
         if not nox.cancelled and (position == 0 or job.spent + nox.now() < job.timeout):
-            number = _run_job(job, position, number, nox)
-
-
-def _run_job(job: Job, position: int, first_number: int, nox: NoxLink) -> int:
-    """Returns the number of the next launch."""
-    from nox_stages_agent.supervisor.launch import Launch
-    from nox_stages_agent.supervisor.scheduler import Scheduler
-
-    scheduler = Scheduler(job, nox.emit)
-    if job.command:
-        scheduler.admit([CollectedTest(job.command)])
-    number = first_number
-    while not nox.cancelled and (batch := scheduler.start(number)):
-        related = len(batch.tests) - batch.due
-        nox.emit(messages.LaunchStarted(number, batch.purpose, batch.due, related, batch.reason, position))
-        launch = Launch(job, number, scheduler, nox)
-        reason = launch.run()
-        job = job._replace(preload=None) if launch.needs_cold_start else job
-        if launch.is_void:
-            reason = Launch(job, number, scheduler, nox).run()
-        if not nox.cancelled:
-            scheduler.finish(number, reason)
-        number += 1
-    if scheduler.pytest_cache and scheduler.failing:
-        last_failed.add(scheduler.pytest_cache, scheduler.failing)
-    return number
+            launches = Launches(job, position, number, nox)
+            launches.run()
+            number = launches.next_number
 
 
 def _run_tool(task: messages.RunTool, nox: NoxLink) -> None:

@@ -19,6 +19,14 @@ def _units(tests: Sequence[CollectedTest], by_file: bool) -> dict[str, list[str]
     return {min(names[test] for test in members): members for members in together}
 
 
+def weighted(durations: dict[str, float], gpus: dict[str, int]) -> dict[str, float]:
+    """GPU-seconds in place of seconds, where `gpus` has each test's. A test with no time counts as the median."""
+    if not gpus:
+        return durations
+    usual = median([durations[test] for test in gpus if test in durations] or [1.0])
+    return {test: count * durations.get(test, usual) for test, count in gpus.items()}
+
+
 def digest(tests: Sequence[CollectedTest], durations: dict[str, float], *, by_file: bool = False) -> str:
     """Equal for two shards only if they were cut from the same tests and durations."""
     units = sorted(_units(tests, by_file).items())

@@ -27,11 +27,12 @@ def plan(job: Job, collected: Sequence[CollectedTest], *, narrowed: bool) -> tup
             if one in by_id or not (job.drops_missing or (job.may_narrow and narrowed))
         ]
     if job.shard or job.seed is not None:
-        from nox_stages_agent.supervisor import ordering
+        from nox_stages_agent.supervisor import ordering, units
 
         if job.shard:
-            cut = ordering.digest(tests, job.durations, by_file=job.shard_by_file)
-            tests = ordering.shard(tests, job.shard[0], job.shard[1], job.durations, by_file=job.shard_by_file)
+            durations = ordering.weighted(job.durations, units.weights(job.per_test, tests) if job.per_test else {})
+            cut = ordering.digest(tests, durations, by_file=job.shard_by_file)
+            tests = ordering.shard(tests, job.shard[0], job.shard[1], durations, by_file=job.shard_by_file)
         if job.seed is not None:
             tests = ordering.shuffled(tests, job.seed)
     return tests, cut

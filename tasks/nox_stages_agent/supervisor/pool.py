@@ -29,17 +29,18 @@ class _Interpreter(NamedTuple):
 class _Pool:
     def __init__(self, folder: str, tree: ProcessTree) -> None:
         self._folder, self._tree = folder, tree
-        self._interpreters: dict[int, _Interpreter] = {}
+        self._interpreters: dict[tuple[int, int], _Interpreter] = {}  # by lane and rank
 
     def pass_on(self, request: forks.ForkRequest, descriptors: list[int]) -> None:
         wanted = request._replace(env={name: one for name, one in request.env.items() if name not in forks.PER_LAUNCH})
-        if earlier := self._interpreters.get(request.rank):
+        key = request.preload.lane, request.rank
+        if earlier := self._interpreters.get(key):
             with suppress(OSError):  # it has died
                 if earlier.started_for == wanted:
                     forks.send(earlier.control, request, descriptors)
                     return
             earlier.control.close()
-        self._interpreters[request.rank] = interpreter = self._start(wanted)
+        self._interpreters[key] = interpreter = self._start(wanted)
         forks.send(interpreter.control, request, descriptors)
 
     def close(self) -> None:

@@ -91,6 +91,7 @@ class RankGroup(SingleProcess):
     """The process tree here has the launcher. Each rank's own is in its parent, perhaps on another machine.
 
     A job that has an `entry` and no ranks runs under a parent too, since only a parent can follow it into its place.
+    So does one beside which others run: the parent adopts its orphans, which keeps them apart from the others'.
     """
 
     def __init__(
@@ -175,7 +176,8 @@ class RankGroup(SingleProcess):
         fixed = {name: self.env[name] for name in job.fixed_env if name in self.env} | (numbering if job.ranks else {})
         fixed[JOB_VARIABLE] = job_value(self.launch)
         edits = messages.Edits(job.unset, job.prepend, job.extend) if job.entry else None
-        parent.peer.send(messages.StartRank(job.argv, job.cwd, self.env, fixed, not job.command, edits, job.preload))
+        order = messages.StartRank(job.argv, job.cwd, self.env, fixed, not job.command, edits, job.preload)
+        parent.peer.send(order._replace(is_rank=bool(job.ranks)))
 
     def rank_of(self, peer: Peer | None) -> int | None:
         return next((rank for rank, parent in self._parents.items() if parent.peer is peer), None)

@@ -5,8 +5,8 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from threading import Thread
-from typing import IO, Any
+from threading import Lock, Thread
+from typing import IO, Any, ClassVar
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol import registry, requests
@@ -37,6 +37,11 @@ def wait_until(condition: Callable[[], object], seconds: float) -> bool:
 
 
 class ProcessTree:
+    """Each launch has one. It owns all below this process, apart from other trees' children and what is below them."""
+
+    _all_children: ClassVar[list[Child]] = []  # of every tree, while they run
+    _starting = Lock()  # held until a new child is in that list
+
     def __init__(self, inbox: Inbox[Any], launch: str | None = None) -> None:
         self._inbox = inbox
         self._launch = launch
@@ -61,7 +66,9 @@ class ProcessTree:
         elif system.WINDOWS:
             env = {"PYTHONIOENCODING": "utf-8", **env}
         try:
-            child = spawn(argv, env, cwd, rank, preload, self._inbox, options)
+            with self._starting:
+                child = spawn(argv, env, cwd, rank, preload, self._inbox, options)
+                self._all_children[:] = [child, *(other for other in self._all_children if other.is_running)]
         except OSError as error:
             text = f"cannot start {argv[0]}: {error.strerror}. Check its name, and that it is installed.\n"
             self._inbox.post(Output(rank, text.encode(errors="replace"), is_stderr=True))
@@ -121,10 +128,11 @@ class ProcessTree:
 
     def reap(self) -> list[int]:
         """Returns the exit statuses of the orphans that have ended."""
-        return system.reap_orphans(self._running())
+        with self._starting:
+            return system.reap_orphans(self._running())
 
     def _running(self) -> set[int]:
-        return {child.pid for child in self._children if child.is_running}
+        return {child.pid for child in self._all_children if child.is_running}
 
     def kill_orphans(self) -> None:
         """End what the children that have exited left behind."""
@@ -150,8 +158,10 @@ class ProcessTree:
 
     def _descendants(self, root: int | None) -> list[int]:
         if root is None:
-            own = system.descendants(os.getpid(), frozenset(child.pid for child in self._children))
-            return own + [pid for one in self._children if one.adopter for pid in system.descendants(one.adopter)]
+            ours = frozenset(child.pid for child in self._children)
+            with self._starting:
+                own = system.descendants(os.getpid(), ours, without=self._running() - ours)
+            return own + [pid for fork in self._children if fork.adopter for pid in system.descendants(fork.adopter)]
         return [root, *system.descendants(root)] if root in self._descendants(None) else []
 
     def _registered(self, pids: list[int]) -> dict[int, str]:

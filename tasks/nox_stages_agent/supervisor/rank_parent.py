@@ -71,6 +71,8 @@ def _environment(order: messages.StartRank) -> dict[str, str]:
         names = set(os.environ.pop(CARRIED_VARIABLE, "").split()) - {"RANK"}
         carried = {name: value for name, value in os.environ.items() if name in names}
         return environment(order.env | carried | order.fixed_env, *order.edits)
+    if not order.is_rank:  # no launcher has come between
+        return order.env | order.fixed_env
     env = {**order.env, **os.environ}
     for name in _SEARCH_PATHS:
         if order.env.get(name, "") not in env.get(name, ""):

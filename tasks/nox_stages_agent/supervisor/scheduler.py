@@ -1,50 +1,60 @@
-"""Decides what each launch runs, and reruns the tests whose result a restart, a retry or a shard may have changed.
+"""Decides what each launch runs, and reruns the tests whose result a restart, a shard or a mask may have changed.
 
 First every planned test gets a turn. Then come rounds of these, until none is left:
 
 - failed tests that have retries left, with the tests that skipped after them;
+- tests that skipped with fewer GPUs than the stage has, on all of them;
 - tests that skipped in a process that had not run the tests before them;
 - if all is green so far, tests whose process ended before a shared teardown could check on them.
 
 Each test brings along those that it needs. A test that had its outcome keeps it, unless it now fails. One that comes
-along from another shard is a *guest*: it runs, and its outcome is not recorded.
+along from another shard, or gets other GPUs than it asked for, is a *guest*: its outcome is not recorded.
 
 A launch holds tests of one unit (see `units.py`), and collects only their files. The first launch collects
-everything. Where there may be several units, it runs no test.
+everything. Where there may be several units, it runs no test. `packing.py` says when and where each batch starts.
 """
 
-from collections import Counter, defaultdict, deque
+import threading
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 from nox_stages_agent.protocol import identity as identity
+from nox_stages_agent.protocol import nox_messages as events
 from nox_stages_agent.protocol.identity import CollectedTest, file_of
 from nox_stages_agent.protocol.job import Job
 from nox_stages_agent.protocol.known_failures import Matcher, errors_of
+from nox_stages_agent.protocol.needs import Gpus, Needs
 from nox_stages_agent.protocol.nox_messages import Attempted, Planned, Purpose, StageEvent, StageProblem
 from nox_stages_agent.protocol.outcomes import BAD, WORST_FIRST, Outcome, RankResult
+from nox_stages_agent.protocol.pytest_messages import Configured
 from nox_stages_agent.supervisor import planning, units
+from nox_stages_agent.supervisor.packing import Batch, Packer, Slot
 
 Process = tuple[int, str | None]  # a launch, and an xdist worker in it
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _PASSING = ("passed", "xpassed", "flaky")
 _GAVE_UP = ("skipped", "xfailed")
 
 
-class Batch(NamedTuple):
-    """What one launch is to run."""
+def _locked(method: Callable[Concatenate["Scheduler", P], T]) -> Callable[Concatenate["Scheduler", P], T]:
+    @wraps(method)
+    def call(scheduler: "Scheduler", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with scheduler.lock:
+            return method(scheduler, *args, **kwargs)
 
-    tests: list[str]
-    purpose: Purpose = "continue"
-    due: int = 0  # how many of the tests it is for; the rest come along
-    serial: bool = False  # some need each other, so xdist must not part them
-    files: list[str] | None = None  # the paths to collect; None for all of the stage's
-    reason: str = ""  # why tests that have not run get a fresh process
+    return call
 
 
 class _Unit:
-    def __init__(self, tests: list[str]) -> None:
+    def __init__(self, number: int, tests: list[str]) -> None:
+        self.number = number
         self.tests = tests  # with those of other shards
+        self.is_spread = False  # over several processes, even if nothing goes wrong
         self.first_launch = 0  # the first that ran any of them
         self.collects_all = False  # its files alone did not yield its tests
 
@@ -59,24 +69,35 @@ class _History:
         self.ends_process = False
         # It may have skipped for lack of the tests before it: those of its file, or all.
         self.needs_its_file = self.needs_all_before = False
+        self.gets_all_gpus = False  # since it skipped, or was not collected, with fewer
+        self.skip_reason: str | None = None  # its last with fewer
 
 
 class Scheduler:
-    """Each launch goes through `start`, `assign`, `record` for each test, and `finish`."""
+    """Each launch goes through `start`, `assign`, `record` and `after` for each test, and `finish`."""
 
-    def __init__(self, job: Job, emit: Callable[[StageEvent], None]) -> None:
-        self._job = job
-        self._emit = emit
+    def __init__(self, job: Job, emit: Callable[[StageEvent], None], now: Callable[[], float] = time.monotonic) -> None:
+        self._job, self._emit, self._now = job, emit, now
+        self.lock = threading.RLock()
         self._known = Matcher(job.known)
         self.collected: list[CollectedTest] | None = None
         self.maxfail = 0
         self.narrowed = False
         self.pytest_cache: str | None = None
         self.has_problem = False
-        self.batches: dict[int, Batch] = {}  # of the launches that are running
+        self.batches: dict[int, Batch] = {}  # the one that each running launch is at
         self.completed: Counter[int] = Counter()  # how much each launch has got done
-        self._waiting = deque([] if job.command else [Batch([], serial=bool(job.isolate))])
+        self._collections: dict[int, tuple[list[CollectedTest], dict[str, identity.Match]]] = {}  # by launch
+        per_test = job.per_test
+        limit = per_test.parallel if per_test and per_test.is_side_by_side else 1
+        self._packer = Packer(per_test.gpus if per_test else Gpus(), limit, now)
+        self._packer.add([] if job.command else [Batch([], serial=units.has_units(job))])
+        self._first_only_collects = units.has_units(job)
+        self._purpose: Purpose = "continue"  # of the batches that wait
         self._is_stopped = False
+        self._needs: dict[str, Needs] = {}
+        self._bundles: dict[str, list[str]] = {}
+        self._hidden_by_mask: set[str] = set()
         self._planned: dict[str, CollectedTest] = {}
         self._collected_in: dict[str, list[CollectedTest]] = defaultdict(list)  # by file
         self._paths: Mapping[str, Sequence[str]] = {}  # of each file
@@ -94,6 +115,7 @@ class Scheduler:
         self._files_with_failures: set[str] = set()
         self._usual_skips: set[str] = set()  # reasons that were given before anything failed
 
+    @_locked
     def admit(self, collected: list[CollectedTest]) -> None:
         """Plan the stage from its first collection."""
         self.collected = collected
@@ -110,8 +132,10 @@ class Scheduler:
         parameters = (
             {test.id: identity.parameters_key(test) for test in planned if test.parameters} if self._job.reuse else None
         )
-        planned_units = self._divide(collected, share)
-        self._emit(Planned(list(self._planned), ids, cut, aliases, unordered, reused, parameters, planned_units))
+        parts = self._divide(collected, share)
+        demands = Counter(self._needs[test] for test in self._planned) if self._needs else Counter()
+        needs = [events.Demand(*demand) for demand in sorted(demands.items())]
+        self._emit(Planned(list(self._planned), ids, cut, aliases, unordered, reused, parameters, parts, needs))
         for test in self._unit_of if self._job.known else ():
             if (number := self._known.skipping(test)) is not None:
                 result = RankResult("skipped", self._job.known[number].reason)
@@ -126,24 +150,59 @@ class Scheduler:
         of_all_shards = share
         if self._job.shard:
             of_all_shards, _ = planning.plan(self._job._replace(shard=None), collected, narrowed=self.narrowed)
+        if per_test := self._job.per_test:
+            self._needs, self._bundles = units.needs_by_test(per_test, of_all_shards), units.bundles(of_all_shards)
+            if self._job.ranks and (conflict := units.conflict(per_test, of_all_shards)):
+                self.problem(conflict)
+                self.stop()
         ours = {test.id for test in share}
         parts = []
-        for tests in units.split(self._job, of_all_shards):
-            self._unit_of.update(dict.fromkeys(tests, _Unit(tests)))
-            files_with_guests = set()
-            for test_id in tests:
-                if test_id not in ours:
-                    files_with_guests.add(file_of(test_id))
-                elif files_with_guests and file_of(test_id) in files_with_guests:
-                    self._parted.add(test_id)
+        for number, tests in enumerate(units.split(self._job, of_all_shards)):
+            unit = _Unit(number, tests)
+            self._unit_of.update(dict.fromkeys(tests, unit))
+            self._find_parted(unit, ours)
             parts.append([test_id for test_id in tests if test_id in ours])
         return [part for part in parts if part]
 
+    def _find_parted(self, unit: _Unit, ours: set[str]) -> None:
+        if not (self._needs or self._job.shard):
+            return
+        all_needs = {self._needs.get(test) for test in unit.tests}
+        pooled = {needs for needs in all_needs if self._is_pooled(unit, needs)}
+        unit.is_spread = len(all_needs) > 1 or bool(pooled)
+        processes_of: dict[str, set[object]] = defaultdict(set)  # by file, so far
+        for test in unit.tests:
+            needs = self._needs.get(test)
+            may_be_anywhere = test not in ours or needs in pooled
+            processes = processes_of[file_of(test)]
+            processes.add(self._bundles.get(test, [test])[0] if may_be_anywhere else needs)
+            if len(processes) > 1:
+                self._parted.add(test)
+
+    def _is_pooled(self, unit: _Unit, needs: Needs | None) -> bool:
+        """Whether several launches draw on the unit's tests with these needs."""
+        return not (self._job.isolate or len(unit.tests) == 1 or self._packer.runs_alone(needs))
+
+    @_locked
+    def configure(self, options: Configured) -> None:
+        self.maxfail, self.pytest_cache, self.narrowed = options.maxfail, options.cache, options.narrowed
+        if options.debugging:
+            self._packer.limit = 1
+        if options.only_lists:
+            self._first_only_collects = False
+            self.stop()
+
+    def stop(self) -> None:
+        """Start no more launches. Those in lanes end after their test."""
+        self._is_stopped = True
+
+    @_locked
     def problem(self, message: str, results: Sequence[RankResult] = ()) -> None:
         """Report something that fails the stage, and is no one test's fault."""
         self.has_problem = True
         self._emit(StageProblem(message, results))
 
+    @_locked
     def excusing(self, test: str, result: RankResult) -> int | None:
         """The position of the known failure that accounts for what went wrong in a test, a class or a file."""
         return self._known.excusing(test, errors_of(result))
@@ -158,6 +217,7 @@ class Scheduler:
         return list(self._failing)
 
     @property
+    @_locked
     def is_red(self) -> bool:
         """Whether the stage has failed, whatever happens from here on."""
         return self.has_problem or any(self._history[test].is_final for test in self._failing)
@@ -165,56 +225,141 @@ class Scheduler:
     def will_retry(self, test: str) -> bool:
         return test in self._failing and not self._history[test].is_final
 
-    def start(self, launch: int) -> Batch | None:
-        """What a new launch is to run. None if nothing is left."""
+    @_locked
+    def start(self, launch: int) -> tuple[Batch, Slot] | None:
+        """What a new launch is to run, and where. None if none may start before another has finished."""
         if self._is_stopped:
             return None
-        if self.failures_left <= 0 and self._waiting and self._waiting[0].purpose == "continue":
-            self._waiting.clear()  # they get their turn if a retry passes
-        if not self._waiting:
-            self._waiting.extend(self._next_batches())
-        if not self._waiting:
+        if self._has_reached_maxfail:
+            self._packer.clear()  # they get their turn if a retry passes
+        if self._packer.is_idle:
+            self._packer.add(self._next_batches())
+        if (started := self._packer.start(launch)) is None:
             return None
-        self.batches[launch] = self._waiting.popleft()
-        return self.batches[launch]
+        batch, slot = started
+        if batch.pool is not None and not self._unit_of[batch.tests[0]].collects_all:
+            tests = [test for other in (batch, *self._packer.waiting_like(batch)) for test in other.tests]
+            batch = batch._replace(files=self._paths_of(tests))
+        self.batches[launch] = batch
+        return batch, slot
 
+    @property
+    def _has_reached_maxfail(self) -> bool:
+        return self._purpose == "continue" and self.failures_left <= 0
+
+    @_locked
+    def may_collect_more(self, launch: int) -> bool:
+        """Whether another launch, with more files or more GPUs, may collect what this one cannot."""
+        batch = self.batches[launch]
+        return batch.files is not None or self._lacks_gpus(batch.needs)
+
+    def _lacks_gpus(self, needs: Needs | None) -> bool:
+        return needs is not None and self._with_all_gpus(needs).devices > needs.devices
+
+    def _with_all_gpus(self, needs: Needs) -> Needs:
+        per_test = self._job.per_test
+        assert per_test
+        return units.with_devices(per_test, needs, per_test.gpus.total)
+
+    def _needs_of(self, test: str) -> Needs | None:
+        needs = self._needs.get(test)
+        return self._with_all_gpus(needs) if needs and self._history[test].gets_all_gpus else needs
+
+    @_locked
     def assign(self, launch: int, collected: list[CollectedTest], paths: Mapping[str, Sequence[str]]) -> dict[str, int]:
-        """Where the launch's tests stand in its collection, in the order in which they are to run."""
+        """Where the launch's first tests stand in its collection, in the order in which they are to run."""
         if self.collected is None:
             self._paths = paths
             self.admit(collected)
-            if self._job.isolate:
+            if self._first_only_collects:
                 self.completed[launch] += 1
                 return {}
-            self.batches[launch] = next(iter(self._next_batches()), Batch([]))._replace(files=None)
+            tests = self._untried()
+            self.batches[launch] = Batch(tests, due=len(tests))
             positions = {test.id: position for position, test in enumerate(collected)}
-            return {test: positions[test] for test in self.batches[launch].tests if test in positions}
+            return {test: positions[test] for test in tests if test in positions}
         batch = self.batches[launch]
-        known = [test for file in dict.fromkeys(map(file_of, batch.tests)) for test in self._collected_in[file]]
-        matches = identity.match(known, collected)
-        if batch.files is not None and any(test not in matches for test in batch.tests):
-            # Importing another file may be what registers these tests, or what lets their own file be imported.
-            self._unit_of[batch.tests[0]].collects_all = True
+        files = dict.fromkeys([*map(file_of, batch.tests), *paths])
+        known = [test for file in files for test in self._collected_in.get(file, ())]
+        self._collections[launch] = collected, identity.match(known, collected)
+        if self._note_missing(launch, batch):
             self.completed[launch] += 1
             return {}
+        return self._positions(launch, batch) | self._reserve(launch)
+
+    def _note_missing(self, launch: int, batch: Batch) -> bool:
+        """Returns whether the launch lacks tests that another may collect."""
+        matches = self._collections[launch][1]
+        if all(test in matches for test in batch.tests) or not self.may_collect_more(launch):
+            return False
+        if self._lacks_gpus(batch.needs):  # their file may skip, or be parametrized, by the GPUs that it sees
+            tests = [test for other in (batch, *self._packer.waiting_like(batch)) for test in other.tests]
+            missing = [test for test in tests if test not in matches and self._paths_of([test])]
+            collected_paths = set(batch.files or ())
+            for test in missing:
+                if batch.files is None or collected_paths.issuperset(self._paths[file_of(test)]):
+                    self._give_all_gpus(self._bundles.get(test, [test]))
+            if any(self._history[test].gets_all_gpus for test in self._still_due(batch)):
+                return True
+        if batch.files is None:
+            return False
+        # Importing another file may be what registers these tests, or what lets their own file be imported.
+        self._unit_of[batch.tests[0]].collects_all = True
+        return True
+
+    def _give_all_gpus(self, tests: Iterable[str]) -> None:
+        for test in tests:
+            self._history[test].gets_all_gpus = True
+
+    def _positions(self, launch: int, batch: Batch) -> dict[str, int]:
+        collected, matches = self._collections[launch]
         tests = self._identifiable(launch, [test for test in batch.tests if test in matches], collected, matches)
         return {test: matches[test].position for test in tests}
 
+    def _reserve(self, launch: int) -> dict[str, int]:
+        matches = self._collections[launch][1]
+        reserved = self._packer.reserve(launch, lambda batch: all(test in matches for test in batch.tests))
+        return self._positions(launch, reserved) if reserved else {}
+
+    @_locked
+    def after(self, launch: int, test: str) -> dict[str, int] | None:
+        """Further tests for a launch that has finished one, as from `assign`. None if it is to end now."""
+        batch = self.batches[launch]
+        if self._is_stopped or self._has_reached_maxfail:
+            return None
+        if batch.pool is None or test != batch.tests[-1]:
+            return {}
+        if (following := self._packer.advance(launch)) is None:
+            return None
+        self.batches[launch] = following._replace(files=batch.files)
+        return self._reserve(launch)
+
+    @_locked
     def finish(self, launch: int, reason: str | None) -> None:
         """`reason` says why tests may be left. None means that the stage must not go on."""
         batch = self.batches.pop(launch)
+        self._collections.pop(launch, None)
+        self._packer.finish(launch)
         left = self._still_due(batch)
         if reason is None or self.collected is None:
-            self._is_stopped = True
+            self.stop()
+        if self._is_stopped:
             others = self._round or (set() if self._untried() else self._next_round()[0])
             self._give_up([test for test in self._planned if test in others])
         elif left and not self.completed[launch]:  # another launch would only do the same again
             self._give_up(left)
         elif left:
-            rest = self._batch_for(left, batch.purpose)
-            if batch.files is not None and rest.files is None and not reason:
-                reason = "their files alone did not yield them, so all files are collected"
-            self._waiting.appendleft(rest._replace(reason=reason))
+            if batch.files is not None and self._unit_of[left[0]].collects_all:
+                reason = reason or "their files alone did not yield them, so all files are collected"
+            if batch.pool is not None and self._needs_of(left[0]) != batch.needs:
+                left += self._take_out_of_pool(batch)
+            for rest in reversed(self._batches_for(left, batch.purpose)):
+                self._packer.add_first(rest._replace(reason=reason or rest.reason))
+
+    def _take_out_of_pool(self, batch: Batch) -> list[str]:
+        """The waiting tests of its kind that are now to get all GPUs."""
+        taken = self._packer.remove(batch, lambda other: self._needs_of(other.tests[0]) != other.needs)
+        return [test for other in taken for test in self._still_due(other)]
 
     def _still_due(self, batch: Batch) -> list[str]:
         if batch.purpose == "continue":
@@ -255,13 +400,15 @@ class Scheduler:
             self.completed[launch] += 1
         return [test for test in tests if not self._history[test].is_final]
 
+    @_locked
     def record(self, test: str, process: Process, duration: float, results: list[RankResult]) -> None:
         """`results` begins with the first failure, which alone counts: its effect on other ranks says nothing."""
         outcomes = {result.outcome for result in results}
         outcome: Outcome = next((worst for worst in WORST_FIRST if worst in outcomes), "timeout")
         entry = self.excusing(test, results[0]) if outcome in BAD else None
         history, launch, unit = self._history[test], process[0], self._unit_of[test]
-        if test not in self._planned:
+        batch = self.batches[launch]
+        if self._is_guest(test, batch):
             return
         # Under `--dist=each`, one launch reports a test many times.
         is_repeat = history.process is not None and history.process[0] == launch
@@ -279,11 +426,34 @@ class Scheduler:
             self._judge_retry(test, outcome, launch)
         elif not (is_first or is_repeat or history.outcome in _GAVE_UP):
             return
-        if outcome in _GAVE_UP and outcome != self._planned[test].expected:
-            reason = next(result.message for result in results if result.outcome == outcome)
+        has_given_up = outcome in _GAVE_UP and outcome != self._planned[test].expected
+        reason = next(result.message for result in results if result.outcome == outcome) if has_given_up else ""
+        if has_given_up:
             self._note_skip(test, reason, process, is_first=is_first)
+        if self._needs:
+            self._note_mask(test, batch, reason if has_given_up else None)
         history.outcome = outcome
-        self._emit(Attempted(test, launch, outcome, duration, results, entry))
+        ended = round(self._now(), 3) if self._needs else 0
+        self._emit(Attempted(test, launch, outcome, duration, results, entry, ended))
+
+    def _is_guest(self, test: str, batch: Batch) -> bool:
+        if test not in self._planned:
+            return True
+        came_along = bool(self._history[test].outcome) and test not in self._round
+        return came_along and batch.needs is not None and batch.needs != self._needs_of(test)
+
+    def _note_mask(self, test: str, batch: Batch, skip_reason: str | None) -> None:
+        """`skip_reason` is None if the test ran, or did what the first launch foresaw with all GPUs."""
+        history = self._history[test]
+        is_first_with_all = history.gets_all_gpus and (batch.purpose == "devices" or not history.outcome)
+        if skip_reason is None:
+            if is_first_with_all and self._planned[test].expected != "skipped":
+                self._emit(events.NeededAllGpus(test, self._needs[test].devices))
+        elif is_first_with_all and skip_reason == history.skip_reason:
+            history.gets_all_gpus = False  # they made no difference
+        elif skip_reason != history.skip_reason and self._lacks_gpus(batch.needs) and not history.is_failing:
+            history.skip_reason = skip_reason
+            self._hidden_by_mask.add(test)
 
     def _count_failure(self, test: str, *, is_repeat: bool) -> None:
         history = self._history[test]
@@ -318,18 +488,20 @@ class Scheduler:
             return
         if not is_about_imports:
             history.needs_its_file |= test in self._parted or self._first_launch_of[unit, file] != launch
-            history.needs_all_before = launch != unit.first_launch and reason not in self._usual_skips
-            is_first_process = launch == unit.first_launch and test not in self._parted
-            if not is_first_process and (history.needs_its_file or history.needs_all_before):
+            is_relaunch = launch != unit.first_launch
+            history.needs_all_before = is_relaunch and not unit.is_spread and reason not in self._usual_skips
+            if (is_relaunch or test in self._parted) and (history.needs_its_file or history.needs_all_before):
                 self._doubtful_skips.add(test)
         before = (self._history[other] for other in self._before(test, self._chains.get(test, ())))
         if any(other.process != process and not (other.is_final or other.ends_process) for other in before):
             self._doubtful_skips.add(test)
 
+    @_locked
     def note_restart_after(self, launch: int, test: str) -> None:
         self.completed[launch] += not self._history[test].ends_process
         self._history[test].ends_process = True
 
+    @_locked
     def confirm_later(self, tests: Iterable[str]) -> bool:
         """Their process ended before its shared teardown. Returns whether any of them can run again."""
         again = [test for test in tests if self._may_run_again(test) and self._history[test].outcome != "skipped"]
@@ -352,32 +524,70 @@ class Scheduler:
         return list(filter(self._is_untried, self._planned)) if self.failures_left > 0 else []
 
     def _next_batches(self) -> list[Batch]:
-        """One for each unit that has tests that have not run, or else tests of the next round."""
-        purpose: Purpose = "continue"
+        """For the tests that have not run, or else for the next round."""
+        self._purpose = "continue"
         if not (due := self._untried()):
-            self._round, purpose = self._next_round()
+            self._round, self._purpose = self._next_round()
             due = [test for test in self._planned if test in self._round]
-        by_unit: dict[_Unit, list[str]] = defaultdict(list)
-        for test in due:
-            by_unit[self._unit_of[test]].append(test)
-        return [self._batch_for(tests, purpose) for tests in by_unit.values()]
+        batches = self._batches_for(due, self._purpose)
+        if self._packer.limit != 1 and self._job.seed is None:
+            # Longest first. Tests of about the same length keep their order, so that they share their fixtures.
+            batches.sort(key=lambda batch: -round(2 * batch.seconds))
+        return batches
 
-    def _batch_for(self, due_tests: list[str], purpose: Purpose) -> Batch:
+    def _batches_for(self, due: list[str], purpose: Purpose) -> list[Batch]:
+        groups: dict[tuple[_Unit, Needs | None, str], list[str]] = defaultdict(list)
+        for test in due:
+            unit, needs, part = self._unit_of[test], self._needs_of(test), ""
+            if needs and self._is_pooled(unit, needs):  # a rerun may need its file's other tests
+                first = self._bundles.get(test, [test])[0]
+                part = first if purpose == "continue" else file_of(first)
+            groups[unit, needs, part].append(test)
+        batches = []
+        for (unit, needs, part), tests in groups.items():
+            if part and purpose == "continue" and len(tests) == 1 and tests[0] not in self._bundles:
+                batch = Batch(tests, due=1, needs=needs, pool=unit.number, seconds=self._seconds(tests))  # quicker
+            else:
+                batch = self._batch_for(tests, purpose, needs)
+            batches.append(batch._replace(pool=unit.number) if part and purpose == "continue" else batch)
+        return batches
+
+    def _batch_for(self, due_tests: list[str], purpose: Purpose, needs: Needs | None) -> Batch:
         due, unit = set(due_tests), self._unit_of[due_tests[0]]
         with_all_before = purpose == "skipped" and not self.is_red
-        needed = self._needed_by(due, unit, with_all_before=with_all_before)
+        # Before any of a bundle has run, it needs nothing else.
+        is_whole_bundle = purpose == "continue" and due_tests == self._bundles.get(due_tests[0])
+        needed = set() if is_whole_bundle else self._needed_by(due, unit, with_all_before=with_all_before)
+        if needs and purpose == "skipped":
+            needs = units.largest([needs, *(self._needs[test] for test in needed)])
+        elif needs:  # a retry must not pass because it got more GPUs
+            needed = {test for test in needed if self._needs[test].devices <= needs.devices}
         tests = [test for test in unit.tests if test in due or test in needed] if needed else due_tests
         count = sum(map(self.will_retry, due)) if purpose == "retry" else len(due)
         are_related = any(test in self._skipped_after_failure or test in self._chains for test in due)
         serial = purpose != "continue" and (bool(needed) or are_related)
         serial |= purpose == "retry" and not due.isdisjoint(self._lookalikes)
-        serial |= bool(self._job.isolate) and len(tests) == 1
+        serial |= units.has_units(self._job) and len(tests) == 1
         # What made a test skip may be that another file was not imported.
         misses_imports = with_all_before and any(self._history[test].needs_all_before for test in due)
         collects_all = unit.collects_all or (misses_imports and not self._job.isolate)
-        isolated = file_of(tests[0]) if self._job.isolate == "file" else tests[0]
-        reason = f"{isolated} is isolated" if self._job.isolate else ""
-        return Batch(tests, purpose, count, serial, None if collects_all else self._paths_of(tests), reason)
+        files = None if collects_all else self._paths_of(tests)
+        reason = self._why_apart(tests, needs)
+        return Batch(tests, purpose, count, serial, files, reason, needs, seconds=self._seconds(tests))
+
+    def _why_apart(self, tests: list[str], needs: Needs | None) -> str:
+        first = self._planned.get(tests[0])
+        if self._job.isolate == "test" or (first and first.isolated):
+            return f"{tests[0]} is isolated"
+        if self._job.isolate:
+            return f"{file_of(tests[0])} is isolated"
+        if needs and (needs.devices or needs.ranks or needs.alone):
+            return f"they get {needs.describe()}"
+        return "they are not isolated" if needs else ""
+
+    def _seconds(self, tests: list[str]) -> float:
+        durations = self._job.per_test and self._job.per_test.durations
+        return sum(durations.get(test, 0) for test in tests) if durations else 0
 
     def _paths_of(self, tests: list[str]) -> list[str] | None:
         files = dict.fromkeys(map(file_of, tests))
@@ -390,8 +600,12 @@ class Scheduler:
             return retries | {test for test in self._skipped_after_failure if not self._history[test].is_final}, "retry"
         if self.failures_left <= 0:
             return set(), "retry"
-        histories = {test: self._history[test] for test in self._doubtful_skips}
-        skipped = {test for test, history in histories.items() if history.outcome in _GAVE_UP and not history.is_final}
+        hidden = set(filter(self._may_still_be_hidden, self._hidden_by_mask))
+        self._hidden_by_mask = set()
+        if hidden:
+            self._give_all_gpus(hidden)
+            return hidden, "devices"
+        skipped = set(filter(self._may_still_be_hidden, self._doubtful_skips))
         self._doubtful_skips = set()
         if self.is_red:  # a second look at every such test would only cost time
             skipped = skipped & self._chains.keys()
@@ -399,6 +613,10 @@ class Scheduler:
             return skipped, "skipped"
         unconfirmed, self._unconfirmed = set(filter(self._may_run_again, self._unconfirmed)), set()
         return unconfirmed, "teardown"
+
+    def _may_still_be_hidden(self, test: str) -> bool:
+        history = self._history[test]
+        return history.outcome in _GAVE_UP and not history.is_final
 
     def _needed_by(self, due: set[str], unit: _Unit, *, with_all_before: bool) -> set[str]:
         """Other tests that must run in the same process for these to have their true outcome."""

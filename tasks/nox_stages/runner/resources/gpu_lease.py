@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from nox_stages import gpus, launchers
 from nox_stages.environments.context import StageContext
+from nox_stages.gpus.choice import link_table
 from nox_stages.plan.plan import Devices, Plan
 from nox_stages.runner.resources.resource import Provided
 from nox_stages.util.errors import Skipped, StageError
@@ -18,7 +19,15 @@ class GpuLease:
             yield Provided(devices=expected_devices(plan))
             return
         with context.place.with_gpus(_lease(plan)) as (place, grant):
-            yield Provided(place.gpu_variables(grant), Devices(grant.count, grant.backend, grant.names), place)
+            yield Provided(place.gpu_variables(grant), _devices(plan, grant), place)
+
+
+def _devices(plan: Plan, grant: gpus.Grant) -> Devices:
+    if not plan.stage.per_test.is_set:
+        return Devices(grant.count, grant.backend, grant.names)
+    labels = tuple(device.label for device in grant.devices)
+    links = link_table(grant.devices, grant.source.links(grant.devices))
+    return Devices(grant.count, grant.backend, grant.names, labels, links)
 
 
 def check_gpus(plan: Plan) -> None:

@@ -13,8 +13,9 @@ from nox_stages_agent.protocol.pytest_messages import FromPytest, SharedError
 from nox_stages_agent.protocol.rank_messages import Exited
 from nox_stages_agent.supervisor.inbox import Disconnected, Peer
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
+from nox_stages_agent.supervisor.packing import Batch
 from nox_stages_agent.supervisor.process_group import ProcessGroup, StacksByRank
-from nox_stages_agent.supervisor.scheduler import Batch, Scheduler
+from nox_stages_agent.supervisor.scheduler import Scheduler
 
 GRACE_SECONDS = 5  # for the other ranks, once one has failed
 _OUTPUT_TAIL = 8000
@@ -28,11 +29,12 @@ class LaunchContext(NamedTuple):
     group: ProcessGroup
     emit: Callable[[StageEvent], None]
     now: Callable[[], float]
+    lane: int = 0  # from 1, if other launches may run beside it
 
 
 class Monitor(ABC):
     def __init__(self, context: LaunchContext) -> None:
-        self.job, self.number, self.scheduler, self.group, self.emit, self.now = context
+        self.job, self.number, self.scheduler, self.group, self.emit, self.now, self.lane = context
         self.running_tests: list[RunningTest] = []
         self.ended: dict[int, str] = {}  # how each rank's process ended
         self.grace_ends: float | None = None
@@ -169,7 +171,7 @@ class Monitor(ABC):
         for error in errors:
             if not self._is_listed(error):
                 by_scope.setdefault(error.scope, []).append(error.result)
-        is_rerun = self.batch.purpose in ("retry", "skipped")
+        is_rerun = self.batch.purpose in ("retry", "devices", "skipped")
         for scope, results in by_scope.items():
             headline, when = results[0].message.partition("\n")[0], " after a retry of only some tests" * is_rerun
             self.scheduler.problem(f"the teardown of {scope or 'the session'} failed{when}: {headline}", results)

@@ -1,9 +1,10 @@
 """One pytest, or xdist's workers: each runs its tests without waiting for another."""
 
 from nox_stages_agent.protocol import pytest_messages as messages
+from nox_stages_agent.protocol.outcomes import RankResult
 from nox_stages_agent.supervisor.monitors.base import LaunchContext
 from nox_stages_agent.supervisor.monitors.pytest_process import PytestProcess
-from nox_stages_agent.supervisor.monitors.pytest_session import PytestMonitor
+from nox_stages_agent.supervisor.monitors.pytest_session import BROKE_GPU, PytestMonitor
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
 
 _PYTEST_ERRORS = (1, 3, 4)  # exit codes after which pytest has said what is wrong
@@ -30,6 +31,15 @@ class IndependentMonitor(PytestMonitor):
         self.record(running, message.duration)
         process.completed.append(running.test)
         process.unconfirmed = message.unconfirmed
+        if message.broke_gpu:
+            process.is_lost = True
+            self.restart_after(running.test, BROKE_GPU)
+            if process.worker is None:
+                self.reach("exit")
+                self.is_stopped = True
+            self.group.end(process.pid if process.worker else None)
+        elif self.lane:
+            self.go_on_after(running.test, [process])
 
     def on_loop_ended(self, process: PytestProcess) -> None:
         self._accept_lost_workers(at_once=process.worker is None)
@@ -66,11 +76,13 @@ class IndependentMonitor(PytestMonitor):
             self.scheduler.problem(f"{process.name} {how} outside any test", [crash])
 
     def on_rank_died(self, rank: int, process: PytestProcess | None) -> None:
+        # Nox does not show the output of a launch in a lane.
+        output = [RankResult("crashed", "its last output", text=self.last_output(rank))] if self.lane else []
         if process is None:
-            self.scheduler.problem(f"pytest {self.ended[rank]} before its session began; its output says why")
+            self.scheduler.problem(f"pytest {self.ended[rank]} before its session began; its output says why", output)
         elif process.collected is None and len(self.processes) == 1 and self.statuses[rank] in _PYTEST_ERRORS:
             process.is_lost = True
-            self.scheduler.problem(f"pytest {self.ended[rank]} before collecting tests; its output says why")
+            self.scheduler.problem(f"pytest {self.ended[rank]} before collecting tests; its output says why", output)
         else:
             self._lose(process, self.ended[rank])
         self.stop_all()  # what the test started has lost its owner

@@ -9,7 +9,7 @@ from nox_stages_agent.protocol.outcomes import RankResult
 from nox_stages_agent.protocol.pytest_messages import SharedError
 from nox_stages_agent.supervisor.monitors.base import LaunchContext
 from nox_stages_agent.supervisor.monitors.pytest_process import PytestProcess
-from nox_stages_agent.supervisor.monitors.pytest_session import PytestMonitor
+from nox_stages_agent.supervisor.monitors.pytest_session import BROKE_GPU, PytestMonitor
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
 from nox_stages_agent.supervisor.process_group import StacksByRank
 
@@ -117,24 +117,28 @@ class LockstepMonitor(PytestMonitor):
                 running.results[rank] = result._replace(outcome="failed", message=remark)
         why_restart = None if left_alike else _why_restart(running, list(finishes.values()))
         self._is_out_of_step = not left_alike and running.went_wrong
+        if any(finish.broke_gpu for finish in finishes.values()):
+            why_restart, self._is_out_of_step = BROKE_GPU, True
         self.record(running)
         self._tests_left -= 1
         self.grace_ends = None
         for one, finish in finishes.items():
             one.completed.append(running.test)
             one.unconfirmed = one.unconfirmed + 1 if self._is_out_of_step and one.unconfirmed else finish.unconfirmed
-        proceed = not why_restart and (self.batch.purpose != "continue" or self.scheduler.failures_left > 0)
         if why_restart:
             self.restart_after(running.test, why_restart)
-        if not proceed:
-            self._tests_left = 0
+            for process in finishes:
+                process.send(messages.GoOn(False))
+        added = None if why_restart else self.go_on_after(running.test, finishes)
+        self._tests_left = 0 if added is None else self._tests_left + added
         if self._is_out_of_step:
             self._is_dismissed = True
             self.start_grace()
-        for one, finish in finishes.items():
-            one.send(messages.Decision(proceed))
-            if proceed and finish.following is not None:
-                self.on_test_started(one, finish.following)
+        if why_restart == BROKE_GPU:  # any teardown that uses it would fail
+            self.stop_all()
+        for process, finish in finishes.items():
+            if added is not None and finish.following is not None:
+                self.on_test_started(process, finish.following)
 
     def record(self, running: RunningTest, duration: float | None = None) -> None:
         self._last_test = running.test

@@ -1,6 +1,7 @@
 """Follows pytest processes through their session. `independent.py` and `lockstep.py` say how they relate."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 
 from nox_stages_agent.protocol import identity, nox_messages
 from nox_stages_agent.protocol import pytest_messages as messages
@@ -8,6 +9,7 @@ from nox_stages_agent.protocol.identity import CollectedTest
 from nox_stages_agent.protocol.known_failures import error_in, errors_of
 from nox_stages_agent.protocol.outcomes import BAD, RankResult
 from nox_stages_agent.protocol.wire import unexpected
+from nox_stages_agent.supervisor import units
 from nox_stages_agent.supervisor.inbox import Disconnected, Peer
 from nox_stages_agent.supervisor.monitors.base import GRACE_SECONDS, LaunchContext, Monitor
 from nox_stages_agent.supervisor.monitors.pytest_process import PytestProcess
@@ -16,6 +18,7 @@ from nox_stages_agent.supervisor.scheduler import UNORDERED
 
 EXIT_SECONDS = 30
 _LAST_MESSAGES_SECONDS = 2
+BROKE_GPU = "left its GPU unusable"
 _INTERNAL_ERROR, _USAGE_ERROR, _NO_TESTS = 3, 4, 5
 
 
@@ -27,6 +30,7 @@ class PytestMonitor(Monitor):
         self.heard_at = self.now()
         self.cannot_collect = False
         self._first_collection: list[CollectedTest] | None = None
+        self._matches: dict[PytestProcess, dict[str, identity.Match]] = {}  # of that, in each process's own
         self._batch: dict[str, int] = {}  # each test's position in that collection
         self._pending_exits: dict[int, float] = {}
 
@@ -109,7 +113,7 @@ class PytestMonitor(Monitor):
                 self.keep_failures()
             case messages.DebuggerEntered():
                 self.in_debugger.add(process.rank)
-                self.emit(nox_messages.Debugging(process.rank))
+                self.emit(nox_messages.Debugging(process.rank, self.number))
             case messages.DebuggerLeft():
                 self._leave_debugger(process)
             case messages.WorkerDown():
@@ -128,14 +132,18 @@ class PytestMonitor(Monitor):
         if len(self.mains()) == self.group.size:
             self.reach("collection")
         maxfail = None if scheduler.collected is None or not scheduler.maxfail else scheduler.failures_left
-        if job.ranks or batch.purpose != "continue":  # cutting a launch of retries short would leave some untried
+        if (
+            job.ranks or self.lane or batch.purpose != "continue"
+        ):  # cutting a launch of retries short would leave some untried
             maxfail = 0
         mpi_size = job.ranks if job.check_mpi else 0
-        process.send(messages.Welcome(bool(job.ranks), maxfail, batch.serial, self.group.chosen_port, mpi_size))
+        welcome = messages.Welcome(bool(job.ranks), maxfail, batch.serial, self.group.chosen_port, mpi_size)
+        if not batch.tests and units.has_units(job):
+            welcome = welcome._replace(only_collects=True, declarations=job.per_test and job.per_test.declarations)
+        process.send(welcome._replace(lane=self.lane))
 
     def _on_configured(self, process: PytestProcess, options: messages.Configured) -> None:
-        scheduler = self.scheduler
-        scheduler.maxfail, scheduler.pytest_cache, scheduler.narrowed = options.maxfail, options.cache, options.narrowed
+        self.scheduler.configure(options)
         self.debugging |= options.debugging
         if process.rank == 0:
             self.emit(options)
@@ -155,7 +163,7 @@ class PytestMonitor(Monitor):
         self.keep_failures()
 
     def _on_not_collected(self, process: PytestProcess, message: messages.NotCollected) -> None:
-        if self.batch.files is not None:  # its tests are missed, so the next launch collects all files
+        if self.scheduler.may_collect_more(self.number):  # its tests are missed, and get another launch
             process.send(messages.Decision(True))
             return
         result = self.on_rank(process.rank, message.result)
@@ -180,17 +188,38 @@ class PytestMonitor(Monitor):
         self.reach("tests")
         if self._first_collection is None:
             self._first_collection, self._batch = theirs, self.scheduler.assign(self.number, theirs, process.paths)
-        first = self._first_collection
-        matches = identity.match(first, theirs)
-        tests = {test: first[position] for test, position in self._batch.items() if first[position].id in matches}
-        for test, one in () if theirs is first else tests.items():
-            if identity.may_be_another_member(one, theirs[matches[one.id].position], matches[one.id]):
+        self._matches[process] = identity.match(self._first_collection, theirs)
+        if tests := self._hand_over(process, self._batch):
+            process.send(tests)
+
+    def _hand_over(self, process: PytestProcess, batch: dict[str, int]) -> messages.RunTests | None:
+        """Finds tests of the first collection in the process's own. None if the launch has been refused."""
+        first, theirs, matches = self._first_collection, process.collected, self._matches[process]
+        assert first is not None and theirs is not None
+        handed = messages.RunTests([], [])
+        for test_id, position in batch.items():
+            test = first[position]
+            if (match := matches.get(test.id)) is None:
+                continue
+            if theirs is not first and identity.may_be_another_member(test, theirs[match.position], match):
                 who = "ranks" if self.job.ranks else "xdist workers"
-                self.refuse(f"{test} may have different parameters on different {who}: {UNORDERED}")
-                return
-        process.tests = {matches[one.id].position: test for test, one in tests.items()}
-        process.expected_to_fail = {test for n, test in process.tests.items() if theirs[n].expected == "xfailed"}
-        process.send(messages.RunTests(list(process.tests), [one.id for one in tests.values()]))
+                self.refuse(f"{test_id} may have different parameters on different {who}: {UNORDERED}")
+                return None
+            process.tests[match.position] = test_id
+            if theirs[match.position].expected == "xfailed":
+                process.expected_to_fail.add(test_id)
+            handed.positions.append(match.position)
+            handed.ids.append(test.id)
+        return handed
+
+    def go_on_after(self, test: str, processes: Iterable[PytestProcess]) -> int | None:
+        """Tell them whether to go on. Returns how many more tests they were given, or None if they are to end."""
+        more = self.scheduler.after(self.number, test)
+        for process in processes:
+            handed = self._hand_over(process, more) if more else None
+            if not self.is_stopped:
+                process.send(messages.GoOn(more is not None, handed))
+        return None if more is None else len(more)
 
     def start_test(self, process: PytestProcess, position: int) -> None:
         assert process.collected is not None
@@ -326,7 +355,7 @@ class PytestMonitor(Monitor):
             self.scheduler.problem(f"{who} stopped early: {session.stop_reason}")
         elif is_broken or not (session.status in (0, _NO_TESTS) or process.counts_failures):
             why = "a hook or plugin failed the session; see its output" if status == 1 else "its output says why"
-            self.scheduler.problem(f"{who} {ended}; {why}", [output] if process.rank else [])
+            self.scheduler.problem(f"{who} {ended}; {why}", [output] if process.rank or self.lane else [])
 
     def on_bad_exit(self, message: str, output: RankResult) -> None:
         self.scheduler.problem(message, [output])

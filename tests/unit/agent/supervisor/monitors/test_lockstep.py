@@ -33,7 +33,7 @@ def test_no_rank_goes_on_before_all_have_finished():
     first.say(m.TestFinished(PASSED, following=1))
     assert isinstance(first.received[-1], m.RunTests)
     second.say(m.TestFinished(PASSED, following=1))
-    assert first.received[-1] == second.received[-1] == m.Decision(True)
+    assert first.received[-1] == second.received[-1] == m.GoOn(True)
     assert [running.test for running in launch.monitor.running_tests] == ["t.py::b"]
 
 
@@ -75,7 +75,7 @@ def test_a_skip_on_one_rank_restarts_only_where_a_message_may_be_left(skipper, r
     launch, first, second = started()
     second.say(*leaving("skipped", **skipper))
     first.say(m.TestFinished(PASSED, **runner))
-    assert (launch.outcomes, first.received[-1]) == ([("a", "passed")], m.Decision(goes_on))
+    assert (launch.outcomes, first.received[-1]) == ([("a", "passed")], m.GoOn(goes_on))
 
 
 @pytest.mark.parametrize(("text", "counts"), [("AssertionError: a leak", True), ("in torch/distributed/x.py", False)])
