@@ -33,7 +33,7 @@ class Command(NamedTuple):
 
 # `install` and the stages may run in parallel. Their entry points also take the session's parameters.
 INSTALL = Command("install:install_all", "Build or refresh the stages' environments.")
-STAGE = Command("stage:run_stage", "Run the stage {name}.")
+STAGE = Command("stage:run_session", "Run the stage {name}.")
 _STAGE_HELP = {
     "unit": "Run the unit tests.",
     "e2e": "Run the end-to-end tests.",
@@ -46,7 +46,7 @@ COMMANDS = {
     "explain": Command("explain.explain:explain", "Show what each stage would do, and why."),
     "doctor": Command("doctor:doctor", "Check whether this machine can run each stage."),
     "flaky": Command("flaky.repeat:repeat", "Repeat tests to measure how often they fail."),
-    "watch": Command("watch.loop:watch", "Run the affected tests after each save."),
+    "watch": Command("watch.loop:watch", "After each save, run the likeliest tests and then the other affected ones."),
     "replay": Command("replay.replay:replay", "Run a recorded run again."),
     "ci-generate": Command("ci_generate:generate", "Write the CI workflow; with `-- --check`, compare it."),
     "ci-jobs": Command("ci_jobs:list_jobs", "Print the CI jobs for the current event, as JSON."),

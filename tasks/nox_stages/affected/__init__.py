@@ -1,11 +1,9 @@
-"""`--stage-affected`: runs only the tests that the changes since the last such run can affect.
+"""`--stage-affected`, which reuses results on evidence, and `--stage-quick`, which guesses.
 
-Each process records what it uses (the agent's `runtime/usage.py`). traces.py sorts that into *contexts*: one for each
-test, shared fixture and long-lived child, and one that all tests share, for imports and hooks. A test depends on
-several. store.py keeps them, with the text of the files, and update.py renews them after a run.
+Each process logs what it uses (the agent's `runtime/usage.py`), and uses.py adds that up for each test and for each
+*process*: one pytest with its ranks, workers and children. evidence.py stores it, with the digests of the files.
 
-selector.py compares the files (watched.py) and everything else (conditions.py) with that record. For each changed file,
-changes.py decides which contexts are affected. A Python file is cut into units (outline.py) and compared (edits.py);
-impact.py follows the changed units by evidence, by name, and through shared state (effects.py). Whatever cannot be
-narrowed raises `Everything`.
+changes.py compares the files with that, and edits.py tells which functions of a Python file have changed. select.py
+turns the changes into a `Selection`, and learn.py makes the next evidence from the last and from a run. Both are pure.
+recording.py connects them to a run.
 """

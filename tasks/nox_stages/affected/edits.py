@@ -1,63 +1,134 @@
-"""Compares two texts of a Python file, unit by unit."""
+"""Compares two texts of a Python file in two parts: the body of each function, and all the rest."""
 
 import ast
-from collections import defaultdict
-from collections.abc import Sequence
-from difflib import SequenceMatcher
+import warnings
+from collections.abc import Iterator, Sequence
+from importlib.util import decode_source
+from typing import NamedTuple
 
-from nox_stages.affected.outline import Outline, Unit
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def _moved_lines(old: Unit, new: Unit) -> dict[int, int] | None:
-    """Where each line of a unit is now. None if its code is spread differently over lines."""
-    if old.outline.lines[old.first - 1 : old.last] == new.outline.lines[new.first - 1 : new.last]:
-        return {line: line + new.first - old.first for line in range(old.first, old.last + 1)}
-    pairs = {(old.first, new.first)}
-    if old.kind == "header":
-        pairs.add((old.node.lineno, new.node.lineno))  # type: ignore[attr-defined]
-    for before, after in zip(old.parts, new.parts, strict=True):
-        for one, other in zip(ast.walk(before), ast.walk(after), strict=True):
-            if hasattr(one, "lineno"):
-                pairs |= {(getattr(one, name), getattr(other, name)) for name in ("lineno", "end_lineno")}
+class _Function(NamedTuple):
+    name: str
+    first_line: int  # that of its code object, which is its first decorator's
+    lines: range  # of its body
+    body: list[ast.stmt]
+    docstring: str | None
+
+    def is_used_in(self, lines: Sequence[int]) -> bool:
+        return any(abs(line) in self.lines or line == -self.first_line for line in lines)
+
+
+def _first_line(node: ast.stmt) -> int:
+    decorators: list[ast.expr] = getattr(node, "decorator_list", [])
+    return decorators[0].lineno if decorators else node.lineno
+
+
+def _outermost_functions(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, _Definition]]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, _Definition):
+            yield prefix + child.name, child
+        elif not isinstance(child, ast.expr):
+            yield from _outermost_functions(
+                child, f"{prefix}{child.name}." if isinstance(child, ast.ClassDef) else prefix
+            )
+
+
+def _is_generator(body: list[ast.stmt]) -> bool:
+    pending: list[ast.AST] = list(body)
+    for node in pending:
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            return True
+        if not isinstance(node, _Definition | ast.Lambda):
+            pending += ast.iter_child_nodes(node)
+    return False
+
+
+def _dump(nodes: Sequence[ast.AST]) -> list[str]:
+    return [ast.dump(node) for node in nodes]
+
+
+class _Outline:
+    def __init__(self, source: bytes) -> None:
+        text = decode_source(source)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # as the tests may have it
+            self.rest = ast.parse(text)
+            compile(self.rest, "", "exec", dont_inherit=True)  # only the compiler finds some errors
+        self.lines = text.split("\n")
+        # The lines that share the module's first line as that of their code object, in arcs.
+        first = self.rest.body[0] if self.rest.body else None
+        is_at_top = isinstance(first, _Definition | ast.ClassDef) and _first_line(first) == 1
+        self.inside_first = range(first.lineno + 1, (first.end_lineno or 0) + 1) if first and is_at_top else range(0)
+        self.functions: list[_Function] = []
+        for name, node in list(_outermost_functions(self.rest)):
+            self._cut_out(name, node)
+
+    def _cut_out(self, name: str, node: _Definition) -> None:
+        """A body whose running leaves no line of its own behind stays with the rest."""
+        docstring = ast.get_docstring(node, clean=False)
+        body = node.body if docstring is None else node.body[1:]
+        if not body or self.lines[body[0].lineno - 1].encode()[: body[0].col_offset].strip():
+            return
+        lines = range(_first_line(body[0]), (node.end_lineno or 0) + 1)
+        self.functions.append(_Function(name, _first_line(node), lines, body, docstring))
+        # A generator can be called without running, so whether it is one belongs to the rest.
+        node.body = [ast.Continue() if _is_generator(body) else ast.Pass()]
+
+
+def _pair_lines(old: Sequence[ast.AST], new: Sequence[ast.AST]) -> dict[int, int]:
+    """Where each line of equal code is now. Empty if the code is spread differently over lines."""
+    pairs = set()
+    for old_top, new_top in zip(old, new, strict=True):
+        for before, after in zip(ast.walk(old_top), ast.walk(new_top), strict=True):
+            # A statement may end with the body of a function.
+            for end in ("lineno", "end_lineno") if isinstance(before, ast.expr) else ("lineno",):
+                if getattr(before, end, None):
+                    pairs.add((getattr(before, end), getattr(after, end)))
     moved = dict(pairs)
-    return moved if len(pairs) == len(moved) == len(set(moved.values())) else None
+    return moved if len(pairs) == len(moved) == len(set(moved.values())) else {}
 
 
 class Edit:
-    def __init__(self, old: Outline, new: Outline) -> None:
-        self.old, self.new = old, new
-        # A statement that has moved past another may see other values, while a function's body can stand anywhere.
-        before, after = ([unit for unit in one.units if unit.kind != "body"] for one in (old, new))
-        matcher = SequenceMatcher(None, [unit.key for unit in before], [unit.key for unit in after], autojunk=False)
-        same = [(before[i + n], after[j + n]) for i, j, size in matcher.get_matching_blocks() for n in range(size)]
-        unmatched = defaultdict(list)
-        for unit in reversed(new.bodies):
-            unmatched[unit.key].append(unit)
-        same += [(unit, unmatched[unit.key].pop()) for unit in old.bodies if unmatched[unit.key]]
-        kept = {unit for pair in same for unit in pair}
-        self.removed, self.added = ([unit for unit in one.units if unit not in kept] for one in (old, new))
-        self.lines = {0: 0}  # where the unchanged lines are now
-        self.is_rearranged = False  # whether a statement outside functions is spread differently over lines
-        for one, other in same:
-            moved = _moved_lines(one, other)
-            self.is_rearranged |= moved is None and one.kind != "body"
-            self.lines |= moved or {}
+    """A change that leaves all outside the functions' bodies and docstrings as it is. See `compare`."""
 
-    def moved(self, numbers: Sequence[int], *, branch: bool) -> list[int] | None:
-        """Recorded lines, or ends of arcs, in the new text. None if one of them has changed."""
-        try:
-            if not branch:
-                return [self.lines[line] for line in numbers]
-            arcs = zip(numbers[::2], numbers[1::2], strict=True)
-            return [self._moved_end(one, other) for start, end in arcs for one, other in ((start, end), (end, start))]
-        except KeyError:
-            return None
+    def __init__(self, old: _Outline, new: _Outline) -> None:
+        self._inside_first = old.inside_first
+        self._moved = _pair_lines([old.rest], [new.rest])
+        self.bodies: list[_Function] = []  # those that have changed, as they were
+        self.docstrings: list[_Function] = []
+        for before, after in zip(old.functions, new.functions, strict=True):
+            if before.docstring != after.docstring:
+                self.docstrings.append(before)
+            old_text = old.lines[before.lines.start - 1 : before.lines.stop - 1]
+            if old_text == new.lines[after.lines.start - 1 : after.lines.stop - 1]:
+                self._moved.update(zip(before.lines, after.lines, strict=True))
+            elif _dump(before.body) == _dump(after.body):
+                self._moved |= _pair_lines(before.body, after.body)
+            else:
+                self.bodies.append(before)
 
-    def _moved_end(self, end: int, other: int) -> int:
-        """A negative end is the first line of the code that is entered or left. That of a module is always 1."""
-        if end == -1:
-            first, unit = self.old.unit_at(1), self.old.unit_at(abs(other))
-            is_inside = first and unit and unit is not first and (unit.node is first.node or first.node in unit.classes)
-            if not (is_inside and first and first.kind == "header"):
-                return -1
-        return self.lines[end] if end >= 0 else -self.lines[-end]
+    def move_lines(self, lines: Sequence[int]) -> list[int]:
+        """Without those that have changed."""
+        moved = self._moved
+        return [moved[line] if line > 0 else -moved[-line] for line in lines if abs(line) in moved]
+
+    def move_arcs(self, ends: Sequence[int]) -> list[int] | None:
+        """None if one has changed. A negative end is the first line of the code that the arc enters or leaves."""
+        moved = []
+        for start, end in zip(ends[::2], ends[1::2], strict=True):
+            for line, other in ((start, end), (end, start)):
+                is_module = line == -1 and other not in self._inside_first
+                moved += [-1] if is_module else self.move_lines([line])
+        return moved if len(moved) == len(ends) else None
+
+
+def compare(old: bytes, new: bytes) -> Edit | None:
+    """None if something outside the functions has changed, or a text is no valid Python."""
+    try:
+        before, after = _Outline(old), _Outline(new)
+        same_functions = [item.name for item in before.functions] == [item.name for item in after.functions]
+        return Edit(before, after) if same_functions and ast.dump(before.rest) == ast.dump(after.rest) else None
+    except (SyntaxError, ValueError, Warning, RecursionError, MemoryError):
+        return None

@@ -1,43 +1,32 @@
-"""For the report: the tests that ran each line, where `--stage-affected` has recorded them."""
+"""For the report: the tests that ran each line, where a run has recorded them."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from nox_stages.affected import store, watched
-from nox_stages.affected.store import Dependencies, Everything
+from nox_stages.affected import changes, evidence
 from nox_stages.project.project import Project
-from nox_stages.results import store as runs
+from nox_stages.results import store
 from nox_stages.results.record import Run
-from nox_stages.util import files
 
 
-def _tests_by_context(record: Dependencies) -> dict[int, list[str]]:
-    found = defaultdict(list)
-    for test in record.tests.values():
-        for context in test.contexts:
-            found[context].append(test.id)
-    return found
-
-
-def load(project: Project, stored: list[Run]) -> Callable[[str], dict[int, list[str]]]:
-    """Returns a function of a file's name. A record of another text of that file is left out."""
-    records = []
-    for run in stored:
-        with suppress(Everything):
-            record = store.read(runs.affected_file(project, run.id))
-            records.append((record, _tests_by_context(record)))
+def load(project: Project, runs: list[Run]) -> Callable[[str], dict[int, list[str]]]:
+    """Returns a function of a file's name. Evidence of another text of that file is left out."""
+    recorded = []
+    for run in runs:
+        with suppress(evidence.NoEvidence):
+            known = evidence.read(store.affected_file(project, run.id))
+            recorded.append((known.files, {test.user: test.id for test in known.tests.values()}))
 
     def tests_by_line(name: str) -> dict[int, list[str]]:
         found: dict[int, set[str]] = defaultdict(set)
-        for record, tests in records:
-            file = record.files.get(name)
-            state = file and file.fingerprint
-            if file and state and watched.content_digest(state) == files.file_digest(project.root / name):
-                for packed, contexts in file.executed:
-                    who = {test for context in contexts for test in tests.get(context, ())}
-                    for line in set(store.numbers(packed)) if who else ():
-                        found[line] |= who
-        return {line: sorted(who) for line, who in found.items()}
+        for files, tests in recorded:
+            file = files.get(name)
+            if file and file.digest and changes.read_as_of(project.root / name, file.digest) is not None:
+                for packed, users in file.lines:
+                    ids = {tests[user] for user in users if user in tests}
+                    for line in evidence.unpack(packed) if ids else ():
+                        found[line] |= ids
+        return {line: sorted(ids) for line, ids in found.items() if line > 0}
 
     return tests_by_line

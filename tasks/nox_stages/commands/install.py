@@ -6,7 +6,7 @@ from nox_stages.plan.invocation import Invocation
 from nox_stages.plan.selection import default_stages
 from nox_stages.project.project import Project
 from nox_stages.runner.planning import plan_here
-from nox_stages.runner.runner import install
+from nox_stages.runner.runner import Runner
 from nox_stages.settings.matrix import Variant
 from nox_stages_agent import system
 
@@ -28,4 +28,4 @@ def install_all(invocation: Invocation, chosen: dict[str, str | None]) -> None:
         plan = plan_here(invocation, variant)
         if (key := (plan.install, plan.place.identity)) not in built:
             built.append(key)
-            install(invocation.project, plan, invocation.policy)
+            Runner(invocation.project, plan, invocation.policy).install()

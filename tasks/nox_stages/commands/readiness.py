@@ -14,7 +14,7 @@ from nox_stages.project.project import Project
 from nox_stages.runner.planning import place_request, plan_here
 from nox_stages.runner.preflight import MissingRequirements, Preflight
 from nox_stages.settings.matrix import Variant
-from nox_stages.util import files
+from nox_stages.util import console, files
 from nox_stages.util.errors import Skipped, StageError
 
 
@@ -25,6 +25,7 @@ def diagnose(invocation: Invocation, variant: Variant) -> tuple[list[str], list[
     notes: list[str] = []
     try:
         plan = plan_here(invocation, variant)
+        console.hide(plan.redactor())
         preflight = Preflight(project, plan, failures)
         preflight.check_machine()
         with plan.place.without_fetching(project).open(place_request(project, plan)) as place:

@@ -20,7 +20,7 @@ class Damaged(Exception):
     """Coverage data cannot be read."""
 
 
-class _Saved(msgspec.Struct):
+class Saved(msgspec.Struct):
     """One save of a stage's process."""
 
     branch: bool
@@ -58,7 +58,7 @@ class Union:
 
     def add_saved(self, text: str) -> None:
         try:
-            saved = msgspec.json.decode(text, type=_Saved)
+            saved = msgspec.json.decode(text, type=Saved)
         except msgspec.DecodeError as error:
             raise Damaged(str(error)) from None
         for context, executed in saved.executed:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from nox_stages.places.place import Place, Variable, with_trusted_checkouts
 from nox_stages.places.spec import PlaceRequest, PlaceSpec, describe_recorded_image
-from nox_stages.project.project import Project
 from nox_stages_agent import system
 
 _IN_UV_CACHE = re.compile(r"[/\\](archive|builds|environments)-v\d+[/\\]")
@@ -26,9 +25,6 @@ class HostSpec(PlaceSpec):
 
     def open(self, request: PlaceRequest) -> AbstractContextManager[Place]:
         return nullcontext(Host(request.project))
-
-    def already_open(self, project: Project) -> Place:
-        return Host(project)
 
     def preview(self, request: PlaceRequest, cwd: Path, passed: Sequence[str]) -> tuple[Place, list[str]]:
         return Host(request.project), []

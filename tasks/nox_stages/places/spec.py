@@ -85,10 +85,6 @@ class PlaceSpec(ABC):
     def open(self, request: PlaceRequest) -> "AbstractContextManager[Place]":
         """Start or enter the place."""
 
-    def already_open(self, project: Project) -> "Place | None":
-        """The place, if it needs no opening."""
-        return None
-
     def without_fetching(self, project: Project) -> "PlaceSpec":
         """For `doctor`: an equivalent that opens without pulling or building. Raises NotFetched if there is none."""
         return self

@@ -149,26 +149,32 @@ class Supervisor:
 
 
 class Spare:
-    """For many short runs: each takes a supervisor that was started during the one before."""
+    """A supervisor that is started before it is needed, since that takes as long as all of Nox's other work."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, place: Place, *, refills: bool) -> None:
+        """With `refills`, for many short runs, the next is started as soon as one is taken."""
+        self._place, self._refills = place, refills
         self._stack = ExitStack()
         self._next: Supervisor | None = None
         self._names: set[str] = set()
 
+    def start(self, env: Mapping[str, str]) -> None:
+        self.close()
+        self._next, self._names = self._stack.enter_context(Supervisor(self._place, env, for_stage=True)), set(env)
+
     def take(self, env: Mapping[str, str]) -> Supervisor:
-        """A job sets the value of each variable, so only their names must be the same."""
-        if self._next and self._next.is_alive and self._names == env.keys():
-            ready = self._next
-            self._stack.pop_all()
-        else:
-            self.close()
-            ready = Supervisor(self.place, env, for_stage=True)
-        self._next, self._names = self._stack.enter_context(Supervisor(self.place, env, for_stage=True)), set(env)
+        """A job sets the value of each of its variables, so the supervisor must only have no others."""
+        if not (self._next and self._next.is_alive and self._names <= env.keys()):
+            self.start(env)
+        assert self._next
+        ready, self._next = self._next, None
+        self._stack.pop_all()
+        if self._refills:
+            self.start(env)
         return ready
 
     def close(self) -> None:
+        self._next = None
         self._stack.close()
 
 

@@ -24,6 +24,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     below: float | None = None
     failed: bool = False
     affected: bool = False
+    quick: bool = False
     no_coverage: bool = False
     no_preload: bool = False
     save_durations: bool = False
@@ -69,7 +70,7 @@ def _rate(text: str) -> float:
     return rate
 
 
-_FLAGS = ("host", "json", "failed", "affected", "no-coverage", "no-preload", "save-durations")
+_FLAGS = ("host", "json", "failed", "affected", "quick", "no-coverage", "no-preload", "save-durations")
 _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "env": (_variable, "NAME=VALUE"),
     "label": (_label, "a short text"),
@@ -91,6 +92,7 @@ _TAKEN_BY = {
     "seed": _RUNNING,
     "shard": (STAGES, "explain", "flaky", "watch"),
     "affected": (STAGES, "explain", "watch"),
+    "quick": (STAGES, "explain"),
     "no-coverage": (STAGES, "explain", "watch"),
     "no-preload": _RUNNING,
     "failed": (STAGES, "replay"),

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nox_stages import launchers, places
 from nox_stages.places.spec import PlaceSpec
-from nox_stages.plan import scripts, selection, variables
+from nox_stages.plan import scripts, selection, variables, wanted
 from nox_stages.plan.install import InstallPlan, plan_install, slug
 from nox_stages.plan.invocation import CiRun
 from nox_stages.plan.options import PYTEST_OPTIONS_WITH_VALUE, Options
@@ -60,11 +60,8 @@ class PlanRequest(msgspec.Struct, frozen=True, kw_only=True):
     no_venv: bool = False
     devices: Devices | None = None
     resource_variables: Mapping[str, str | None] = {}  # None removes a variable
-    only: tuple[str, ...] | None = None
-    may_narrow: bool = False  # whether the arguments may choose among `only`
-    from_shard: bool = False  # whether `only` lists the tests of a shard
+    selection: wanted.Selection = wanted.Selection()
     pins: tuple[str, ...] | None = None
-    every_test: bool = False  # `--stage-affected` only records
     isolated: bool = False  # in an environment of its own
     script: str | None = None  # plan this one of `commands`
 
@@ -206,7 +203,7 @@ def _install(project: Project, request: PlanRequest, stage: Stage) -> InstallPla
 def _default_variables(project: Project, request: PlanRequest, stage: Stage, place: PlaceSpec) -> dict[str, str]:
     caches = project.work_dir / "caches" / request.variant.stage
     # Shards may have different seeds, and must still agree on which parameter of a set is `case0`.
-    hash_seed = 0 if request.options.shard or request.from_shard else request.seed
+    hash_seed = 0 if request.options.shard or request.selection.from_shard else request.seed
     if project.settings.row(request.variant, request.options.label).stage.preload:
         hash_seed //= SEEDS_PER_HASH_SEED
     defaults = {
@@ -266,7 +263,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
     )
     checkout = project.work_dir / "sources" / (f"{identifier}-apart" if request.isolated else str(identifier))
     folder = checkout if stage.source else project.root
-    commands = scripts.chosen(name, stage, options.args, request.only) if stage.commands else {}
+    commands = scripts.chosen(name, stage, options.args, request.selection.only) if stage.commands else {}
     addopts = built.get("PYTEST_ADDOPTS")
     added = pytest_config.split(addopts.value) if addopts else []
     pytest_args = [*selection.pytest_settings(project, row, [*added, *options.args]).addopts, *added]

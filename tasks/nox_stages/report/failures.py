@@ -53,12 +53,12 @@ def link_to(stored: StoredRun, *steps: str) -> str:
     return quote("/".join(["../runs", stored.folder.name, *steps]), errors="surrogateescape")
 
 
-def _logs(stored: StoredRun, first_rank: int | None = None) -> dict[str, str]:
-    names = sorted(
-        (path.name for path in (stored.folder / store.LOGS).glob("*.log")), key=lambda name: (len(name), name)
-    )
+def _logs(stored: StoredRun, earlier: str = "", first_rank: int | None = None) -> dict[str, str]:
+    """`earlier` is the subfolder with those of a reused result."""
+    folder = f"{store.LOGS}/{earlier}" if re.fullmatch(r"\w+/\d+", earlier) else store.LOGS
+    names = sorted((path.name for path in (stored.folder / folder).glob("*.log")), key=lambda name: (len(name), name))
     names.sort(key=lambda name: (name != "failures.log", name != f"rank-{first_rank}.log"))
-    return {name: link_to(stored, store.LOGS, name) for name in names[:_MOST_LOGS]}
+    return {name: link_to(stored, folder, name) for name in names[:_MOST_LOGS]}
 
 
 def _blocks(project: Project, text: str, by_rank: Sequence[FailureDetail] = ()) -> list[Block]:
@@ -104,7 +104,7 @@ def of_test(project: Project, stored: StoredRun, test: TestResult) -> Failure:
         message=first_line(test.message),
         known=next((attempt.known for attempt in test.attempts if attempt.known), ""),
         details=details,
-        logs=_logs(stored, failed[-1][1].rank if failed else None),
+        logs=_logs(stored, test.logs, failed[-1][1].rank if failed else None),
         command=_command(project, stored, test),
     )
 
@@ -124,6 +124,6 @@ def of_run(project: Project, stored: StoredRun) -> Failure:
         run=stored.folder.name,
         message=message,
         details=details,
-        logs=_logs(stored),
+        logs=_logs(stored, run.problems[0].logs if run.problems else ""),
         command=_command(project, stored, None),
     )

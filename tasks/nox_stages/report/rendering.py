@@ -58,6 +58,7 @@ def _plan_for(invocation: Invocation, run: Run, *, with_plugins: bool) -> Plan:
     if not brings_python:
         variant = msgspec.structs.replace(variant, python=variant.python or python)
     plan = plan_here(invocation, variant)
+    console.hide(plan.redactor())
     if with_plugins or invocation.policy.no_venv:
         return plan
     backend, name = backend_for(plan.install.settings), f"report_py{python}"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from nox_stages.plan.run_id import RunId
+from nox_stages.results.schedule import Schedule
 
 FORMAT = 1
 Outcome = Literal[
@@ -65,6 +66,7 @@ class TestResult(_Value, frozen=True, kw_only=True):
     properties: tuple[tuple[str, str], ...] = ()  # from pytest's `record_property`
     reused: bool = False  # it did not run this time, and this is its earlier result
     outdated: bool = False  # it is reused, although its inputs may have changed since
+    logs: str = ""  # the folder within logs/ that has those of a reused result
     slower_than: float | None = None  # its duration in the run before, if it has become slower
 
 
@@ -93,6 +95,7 @@ class Problem(_Value, frozen=True):
     text: str = ""
     details: tuple[FailureDetail, ...] = ()
     reused: bool = False  # it is from an earlier run, which a narrowed one cannot clear
+    logs: str = ""  # as for a test
 
 
 class Scope(_Value, frozen=True, kw_only=True):
@@ -143,7 +146,7 @@ class Listed(_Value, frozen=True, kw_only=True):
 
 
 class Inputs(_Value, frozen=True, kw_only=True):
-    """What the run was planned from, and what it ran on: all that `replay` needs."""
+    """What the run was planned from, and what it ran on. An earlier result counts while the last two are equal."""
 
     python: str | None = None  # as the settings name it
     deps: str = "default"
@@ -168,6 +171,8 @@ class Inputs(_Value, frozen=True, kw_only=True):
     commit: str | None = None
     source_commit: str | None = None  # of the stage's `source`
     system: str = ""
+    digests: dict[str, str] = {}  # of the settings, arguments, variables, packages, Python, image and GPUs
+    files: str = ""  # a digest of what the project's files held; empty if they changed during the run
 
 
 class Run(_Value, frozen=True, kw_only=True):
@@ -184,14 +189,16 @@ class Run(_Value, frozen=True, kw_only=True):
     version: str = ""  # of the nox-stages that wrote it
     id_parts: RunId | None = None  # None only until `migration.py` has seen an older record
     duration: float = 0
+    selection: str = "all"  # the kind of `Selection` that chose its tests
     narrowed: bool = False
     completed: bool = False  # it is narrowed, and reuses the results of a whole run for the rest
     selected: bool = False  # `--stage-affected` chose its tests
     unmeasured: bool = False  # `--stage-no-coverage`
     span: tuple[float, float] | None = None  # when its tests began and ended, in Unix time
-    file_names: str = ""  # a digest of those that the project had afterwards
+    file_names: str = ""  # a digest of those that the project had
     timeline: tuple[Phase, ...] = ()  # each begins where the last ended
     processes: tuple[ProcessTime, ...] = ()
+    schedule: Schedule | None = None
     overridden: bool = False
     cut: str = ""  # equal for shards that were cut from the same tests and durations
     min_tests: int = 1

@@ -5,17 +5,19 @@ from typing import Any, Literal, get_origin
 
 from msgspec import Struct, structs
 
-from nox_stages.results.record import Attempt, Inputs, Listed, Measured, Run, TestResult
+from nox_stages.results.record import Attempt, Inputs, Listed, Measured, Problem, Run, TestResult
 from nox_stages_agent.redact import Redactor
 
 # Names and digests that later calls look things up by. They come from the project, and never from a test's output.
 _VERBATIM: dict[type[Struct], str] = {
-    Run: "id id_parts version stage session started cut file_names timeline processes",
+    Run: "id id_parts version stage session started cut selection file_names timeline processes schedule",
+    TestResult: "logs",
+    Problem: "logs",
     Attempt: "file",
     Listed: "where until",
     Measured: "digest sources carried masks scope config_file config_folder",
     Inputs: "python deps variant_world_size matrix backend label withheld python_version packages direct_packages "
-    "image image_id devices commit source_commit system",
+    "image image_id devices commit source_commit system digests files",
 }
 _TEST_IDS = {(TestResult, "id"), (Listed, "test")}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from nox_stages.plan.run_id import RunId
 from nox_stages.project.project import Project
 from nox_stages.results.migration import migrated
 from nox_stages.results.record import FORMAT, Run
@@ -29,7 +30,7 @@ def runs_folder(project: Project) -> Path:
 
 
 def affected_file(project: Project, run_id: str) -> Path:
-    """What `--stage-affected` keeps. It is apart from the run folder, which CI uploads and each run replaces."""
+    """The evidence for selecting tests. It is apart from the run folder, which CI uploads and each run replaces."""
     return project.results / AFFECTED / run_id
 
 
@@ -82,11 +83,14 @@ def claim(project: Project, folder: Path, patience: float) -> Iterator[None]:
         yield
 
 
-def begin(folder: Path, unfinished: Run) -> None:
-    """Replace a run folder. From the first moment, nothing in it can pass for this run's result."""
-    (folder / RECORD).unlink(missing_ok=True)
-    files.remove(folder)
-    write(folder, unfinished)
+def results_of(project: Project, earlier: Run | None, run_id: RunId) -> list[Run]:
+    """The runs with results that a new one of this id would replace: the earlier one, or its shards."""
+    runs = [earlier] if earlier else []
+    for folder in run_folders(project) if not run_id.shard else ():
+        if run_id.has_shard_named(folder.name):
+            with suppress(StageError):
+                runs.append(read(folder))
+    return [run for run in runs if run.tests or run.problems]
 
 
 def variant_of(run: Run) -> Variant:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from nox_stages.results import record
-from nox_stages.results.record import RED, Attempt, Outcome, Problem, TestResult
+from nox_stages.results.merge import Results
+from nox_stages.results.record import RED, Attempt, Outcome, Problem, Run, TestResult
 from nox_stages.util.text import plural
 from nox_stages_agent.protocol.outcomes import BAD, WORST_FIRST
 
@@ -60,3 +63,24 @@ def reasons_to_fail(
                 "and the arguments after `--`."
             )
     return reasons
+
+
+def _least_tests(results: Results) -> int:
+    run = results.run
+    if results.collected and (run.inputs.shard or (run.narrowed and run.selection in ("failed", "quick"))):
+        return 0  # shards are counted together, a failed test may be gone, and an edit may concern no test
+    return min(1, run.min_tests) if run.narrowed else run.min_tests
+
+
+def judge(results: Results) -> Run:
+    """Gives a run its status. Nothing else does."""
+    run = results.run
+    if results.is_skip:
+        return replace(run, status="skipped", reason=results.stopped, finished=True, measures=False)
+    if results.stopped:
+        return replace(run, status="failed", reason=results.stopped, finished=False)
+    reasons = reasons_to_fail(run.tests, run.problems, min_tests=_least_tests(results), fail_on_flaky=run.fail_on_flaky)
+    if not reasons and results.doubts and record.executed(run.tests) and not (run.narrowed or run.inputs.shard):
+        run, reasons = replace(run, problems=results.doubts[:1]), [results.doubts[0].message]
+    reason = "; ".join(reason.rstrip(".") for reason in reasons) or record.tally(run.tests)
+    return replace(run, status="failed" if reasons else "passed", reason=reason, finished=True)

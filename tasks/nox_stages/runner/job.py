@@ -53,6 +53,7 @@ def build(
 ) -> Job:
     plan, place, environment = context.plan, context.place, context.environment
     stage, options, python = plan.stage, plan.request.options, environment.info.executable
+    selection = plan.request.selection
     argv = stage_command(plan, python, environment.activation, place.exe)
     env, prepend = variables(context), search_paths(context)
     if not stage.runs_commands:
@@ -98,9 +99,9 @@ def build(
         shard=list(options.shard) if options.shard else None,
         shard_by_file=stage.shard_by == "file",
         durations=durations,
-        only=None if plan.request.only is None or stage.runs_commands else list(plan.request.only),
-        may_narrow=plan.request.may_narrow,
-        drops_missing=options.failed and not plan.request.isolated,
+        only=None if selection.only is None or stage.runs_commands else list(selection.only),
+        may_narrow=selection.may_narrow,
+        drops_missing=selection.kind == "failed",
         known=known,
         selection=plan.selection and plan.selection._replace(colour=console.has_colour()),
         measure=scope.measure(context),

@@ -5,6 +5,7 @@ import os
 from nox_stages import places
 from nox_stages.environments import backend_for
 from nox_stages.places.spec import PlaceRequest, PlaceSpec
+from nox_stages.plan import wanted
 from nox_stages.plan.install import effective_settings
 from nox_stages.plan.invocation import CiRun, Invocation
 from nox_stages.plan.plan import Plan, PlanRequest, make_plan
@@ -13,7 +14,6 @@ from nox_stages.plan.variables import InstallerPatterns
 from nox_stages.project.project import Project
 from nox_stages.settings.matrix import Variant
 from nox_stages.settings.model import Stage
-from nox_stages.util import console
 
 
 def _choose_seed(invocation: Invocation) -> int:
@@ -24,7 +24,7 @@ def _choose_seed(invocation: Invocation) -> int:
 def plan_here(
     invocation: Invocation, variant: Variant, *, stage: Stage | None = None, place: PlaceSpec | None = None
 ) -> Plan:
-    """The plan for this shell and this machine. The console hides its secrets from now on.
+    """The plan for this shell and this machine.
 
     `stage` and `place` replace what the settings say.
     """
@@ -49,10 +49,9 @@ def plan_here(
         place=place,
         installer=InstallerPatterns(backend.shell_variables, backend.machine_variables),
         no_venv=no_venv,
+        selection=wanted.asked_for(options, stage, invocation.ci),
     )
-    plan = with_reads(project, make_plan(project, request))
-    console.hide(plan.redactor())
-    return plan
+    return with_reads(project, make_plan(project, request))
 
 
 def place_request(project: Project, plan: Plan) -> PlaceRequest:

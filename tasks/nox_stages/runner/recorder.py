@@ -299,14 +299,10 @@ class Recorder:
 
     def _missing_files(self, planned: Sequence[str]) -> list[str]:
         """Those that a replayed record names, and that are gone."""
-        request = self._plan.request
-        if (
-            self._plan.commands
-            or (request.may_narrow and self.narrowed)
-            or (request.options.failed and not request.isolated)
-        ):
+        wanted = self._plan.request.selection
+        if self._plan.commands or wanted.kind != "replay" or (wanted.may_narrow and self.narrowed):
             return []
-        files = [one for one in self._plan.request.only or () if "::" not in one and one != "."]
+        files = [name for name in wanted.only or () if "::" not in name and name != "."]
         present = {holder for test in planned for holder in holders_of(test)} if files else set()
         return [one for one in files if one not in present]
 

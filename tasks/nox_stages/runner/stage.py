@@ -1,32 +1,35 @@
-"""One run of a stage, from its plan to its run folder."""
+"""One run of a stage, in five steps: select, execute, merge, judge and store."""
 
-from contextlib import nullcontext, suppress
+import os
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from nox_stages.environments.context import StageContext
-from nox_stages.places.supervisor import Supervisor
 from nox_stages.plan.invocation import Policy
-from nox_stages.plan.plan import Plan
+from nox_stages.plan.plan import Plan, make_plan
+from nox_stages.plan.wanted import Selection
+from nox_stages.project.contents import Contents, Scanner
 from nox_stages.project.project import Project
-from nox_stages.results import junit, store, timing
-from nox_stages.results.record import Run
+from nox_stages.results import store, timing
+from nox_stages.results.merge import Results, merge
+from nox_stages.results.record import Run, TestResult
 from nox_stages.results.redaction import redacted
-from nox_stages.runner import unpassed
-from nox_stages.runner.earlier import Earlier, digest_of_names, last_record, may_be_narrowed
-from nox_stages.runner.execution import INTERRUPTED
-from nox_stages.runner.runner import Runner
+from nox_stages.results.verdict import fails, judge
+from nox_stages.runner import inputs, unpassed
+from nox_stages.runner.execution import INTERRUPTED, Execution, Prepared
+from nox_stages.runner.run_folder import RunFolder
+from nox_stages.runner.runner import UNFINISHED, CannotStart, Runner
 from nox_stages.runner.standby import Standby
 from nox_stages.terminal import announce
-from nox_stages.util import console, files
+from nox_stages.util import console, fingerprint
 from nox_stages.util.errors import Skipped, StageError, describe_os_error
 from nox_stages.util.progress import show_progress
-from nox_stages_agent.protocol.outcomes import BAD
+from nox_stages_agent.protocol.identity import file_of
 
 if TYPE_CHECKING:
-    from nox_stages.affected.selector import Selector
+    from nox_stages.affected.recording import Recording
 
 
 def raise_unless_passed(run: Run) -> None:
@@ -34,113 +37,194 @@ def raise_unless_passed(run: Run) -> None:
         raise (Skipped if run.status == "skipped" else StageError)(run.reason)
 
 
-def run_stage(
-    project: Project,
-    plan: Plan,
-    policy: Policy,
-    folder: Path | None = None,
-    *,
-    supervisor: Supervisor | None = None,
-    watch: Standby | None = None,
-) -> Run:
-    """Run a stage, and leave its record whatever happens.
+def _select_failed(project: Project, plan: Plan, last: Run | None) -> Plan:
+    if last and last.status == "passed":
+        raise Skipped("no test failed in its last run")
+    failed = [test.id for test in last.tests if fails(test, fail_on_flaky=last.fail_on_flaky)] if last else []
+    if plan.commands:
+        failed = [name for name in failed if name in plan.commands]
+    if not last or not failed or plan.stage.command or (last.problems and (last.completed or not last.narrowed)):
+        console.say(
+            f"running all of {plan.name}, as {'its last run failed as a whole' if last else 'it has not run yet'}"
+        )
+        return plan
+    selection = Selection(kind="failed", only=tuple(failed), may_narrow=True)
+    return make_plan(project, replace(plan.request, selection=selection))
 
-    `folder` keeps it separate from the stage's own runs. `supervisor` is one that has been started ahead.
-    With `watch`, a line of progress and then the failures take the place of the output.
-    """
-    runner, search = Runner(project, plan, policy, watch), None
-    is_separate, folder = folder is not None, folder or store.runs_folder(project) / str(plan.run_id)
-    adds_up, selects = may_be_narrowed(plan) and not is_separate, plan.request.options.affected and not is_separate
 
-    def to_store(run: Run) -> Run:
-        """A run that has not finished may have been a narrowed one."""
-        if earlier and (run.narrowed or not run.finished):
-            run = earlier.added_to(
-                redacted(run, plan.redactor()),
-                set(map(plan.redactor().test_id, runner.collected)) if not plan.commands else (),
-            )
-            return earlier.with_coverage(run, folder)
-        return run
+class _StageRun:
+    def __init__(self, project: Project, plan: Plan, runner: Runner, folder: RunFolder) -> None:
+        self._project, self._plan, self._runner, self._folder = project, plan, runner, folder
+        self._redactor = plan.redactor()
+        self._evidence_file = store.affected_file(project, str(plan.run_id))
+        self._scanner = Scanner(project, reads_all_data=plan.request.selection.records)
+        self.outcome: tuple[Run, Run] | None = None  # this run alone, and the record that it was added to
 
-    timeout = plan.stage.timeout + plan.stage.install.timeout
-    with store.claim(project, folder, timeout):
-        last = None if is_separate else last_record(folder)
-        earlier = Earlier(project, plan, folder, last) if last and adds_up else None
-        if last:
-            _remember_failures(project, last)
-        store.begin(folder, redacted(to_store(runner.record), plan.redactor()))
+    def _is_gone(self, test: TestResult) -> bool:
+        stage = self._plan.stage
+        if stage.runs_commands:
+            return test.id not in stage.commands and not stage.command
+        # pytest's ids start from its rootdir, which may be above the project's folder or in its `cwd`.
+        folders = (self._plan.cwd, *self._plan.cwd.parents)
+        return not any(os.path.exists(folder / file_of(test.id)) for folder in folders)
+
+    def _judged(self, results: Results) -> tuple[Run, Run]:
+        """This run alone, and the record with the earlier results that it keeps."""
+        earlier, phases = self._folder.earlier, self._runner.stopwatch.phases()
+        run = timing.marking_slower(redacted(results.run, self._redactor), earlier)
+        run = replace(run, timeline=phases, duration=round(sum(phase.seconds for phase in phases), 2))
+        stopped = self._redactor.text(results.stopped).encode(errors="backslashreplace").decode()
+        results = replace(results, run=run, stopped=stopped)
+        is_gone = self._is_gone if not stopped else lambda test: False
+        return judge(results), judge(replace(results, run=merge(earlier, results, is_gone)))
+
+    def _begin(self) -> None:
+        self._folder.begin(self._judged(Results(run=self._runner.blank, stopped=UNFINISHED))[1])
+
+    def _store(self, results: Results) -> Run:
+        self._begin()
+        own, merged = self._judged(results)
+        self.outcome = own, self._folder.save(merged)
+        return own
+
+    def run(self) -> None:
         try:
-            with runner.prepare() as context:
-                search = unpassed.Search(project, context.plan)
-                announce.start(context.plan)
-                selector = _selector(context) if selects else None
-                with (
-                    console.group(f"output of {plan.run_id}"),
-                    show_progress(f"running {plan.name}") if watch else nullcontext() as progress,
-                ):
-                    run = runner.run(
-                        folder, quiet=bool(watch), progress=progress, supervisor=supervisor, selector=selector
-                    )
-                if not (is_separate or selector) and run.status == "failed":
-                    _name_misses(context, run)
-        except Skipped as skip:
-            run = replace(runner.record, status="skipped", reason=str(skip), finished=True, measures=False)
-        except (StageError, OSError) as error:
-            reason = describe_os_error(error) if isinstance(error, OSError) else str(error)
-            run = replace(runner.record, status="failed", reason=reason)
-        except KeyboardInterrupt:
-            with suppress(OSError):
-                run = replace(runner.record, status="failed", finished=False, reason=INTERRUPTED)
-                _store(folder, to_store(_timed(run, runner)), plan)
-            raise
-        run = replace(timing.marking_slower(run, last), unpassed=search.result() if search else ())
-        run = _timed(replace(run, file_names=digest_of_names(project)), runner)
-        whole = to_store(run)
-        stored = _store(folder, whole, plan)
-        run = stored if whole is run else redacted(run, plan.redactor())
-    if not is_separate and run.finished and not (run.narrowed or run.overridden or run.inputs.shard):
+            with self._runner.prepare() as prepared:
+                self._run_prepared(prepared)
+        except (StageError, OSError, KeyboardInterrupt) as error:
+            if self.outcome is None:
+                self._store_unstarted(error)
+            elif not isinstance(error, KeyboardInterrupt):  # a resource could not be released
+                raise StageError(_describe(error)) from None
+            if isinstance(error, KeyboardInterrupt):
+                raise
+
+    def _store_unstarted(self, error: BaseException) -> None:
+        results = Results(run=self._runner.blank, stopped=_describe(error), is_skip=isinstance(error, Skipped))
+        if isinstance(error, Skipped | CannotStart):
+            _leave_results(error, store.results_of(self._project, self._folder.earlier, self._plan.run_id))
+        with suppress(OSError) if isinstance(error, KeyboardInterrupt) else nullcontext():
+            self._store(results)
+
+    def _run_prepared(self, prepared: Prepared) -> None:
+        context, runner = prepared.context, self._runner
+        contents = self._scanner.scan()
+        digests = inputs.digests_of_plan(self._project, context.plan)
+        digests |= inputs.digests_of_context(context, prepared.known, self._scanner)
+        fingerprinted = replace(runner.blank.inputs, digests=digests, files=contents.digest)
+        runner.blank = replace(
+            runner.blank, inputs=fingerprinted, file_names=fingerprint.of_value(sorted(contents.own))
+        )
+        recording = self._recording(prepared) if self._plan.request.selection.records else None
+        self._begin()
+        announce.start(context.plan)
+        with closing(Execution(prepared, runner.blank, self._folder.path)) as execution:
+            interruption = None
+            try:
+                results = self._execute(prepared, execution, recording, contents)
+            except (StageError, OSError, KeyboardInterrupt) as error:
+                results = replace(execution.results, stopped=_describe(error))
+                interruption = error if isinstance(error, KeyboardInterrupt) else None
+            if self._scanner.digests(contents.own) != contents.own:  # it cannot be told which text the tests saw
+                results = replace(results, run=replace(results.run, inputs=replace(results.run.inputs, files="")))
+            run = self._store(results)
+            if run.finished:
+                execution.complete_project_reports(run)
+            self._learn(prepared, execution, recording, run, contents)
+            if interruption:
+                raise interruption
+
+    def _recording(self, prepared: Prepared) -> "Recording":
+        from nox_stages.affected.recording import Recording
+
+        return Recording(prepared.context, self._runner.blank.inputs.digests, self._scanner)
+
+    def _execute(
+        self, prepared: Prepared, execution: Execution, recording: "Recording | None", contents: Contents
+    ) -> Results:
+        plan, draft = self._plan, self._folder.draft
+        asked = plan.request.selection
+        selection = recording.select(asked, contents) if recording else asked
+
+        def store_at_once() -> None:
+            store.write(self._folder.path, self._judged(replace(execution.results, stopped=INTERRUPTED))[1])
+
+        is_brief = prepared.standby.is_for_series
+        with (
+            console.group(f"output of {plan.run_id}"),
+            show_progress(f"running {plan.name}") if is_brief else nullcontext() as progress,
+        ):
+            execution.output.progress = progress
+            try:
+                if selection.needs_pytest:
+                    with execution.side_commands():
+                        if recording and plan.stage.before:  # which may have built something
+                            selection = recording.select(asked, self._scanner.scan())
+                        announce.selection(selection, plan.stage, is_brief=is_brief)
+                        execution.run_tests(selection, recording.paths.roots if recording else [], store_at_once)
+            finally:
+                execution.keep_artifacts(draft)
+        if not recording:
+            return execution.conclude(draft)
+        results = execution.conclude(draft, recording.reused(selection, execution.planned))
+        return results if selection.needs_pytest else replace(results, run=replace(results.run, cut=recording.cut))
+
+    def _learn(
+        self, prepared: Prepared, execution: Execution, recording: "Recording | None", run: Run, contents: Contents
+    ) -> None:
+        """A run that records nothing still tells the evidence what failed."""
+        if recording:
+            if self._plan.request.selection.why_all:
+                announce.misses(recording.misses(run))
+            recording.learn(run, execution.traces(), contents)
+        elif run.selection != "replay" and run.status == "failed" and self._evidence_file.exists():
+            from nox_stages.affected.recording import note_failures
+
+            recording = self._recording(prepared)
+            recording.select(Selection(kind="affected"), contents)
+            announce.misses(recording.misses(run))
+            note_failures(self._evidence_file, run)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return INTERRUPTED
+    return describe_os_error(error) if isinstance(error, OSError) else str(error)
+
+
+def _leave_results(error: StageError, runs: list[Run]) -> None:
+    """A stage that cannot start here leaves the results from where it could. A skip must not hide their failure."""
+    reason = str(error).rstrip(".")
+    for run in runs:
+        if run.status == "failed" and isinstance(error, Skipped):
+            raise StageError(
+                f"it cannot run here ({reason}), and its last run failed: {run.reason.rstrip('.')}. "
+                f"Run it where it can, or delete stage-results/runs/{run.id}."
+            )
+    if runs:
+        raise type(error)(f"{reason}. The results of its last run are kept.")
+
+
+def run_stage(
+    project: Project, plan: Plan, policy: Policy, *, apart: Path | None = None, standby: Standby | None = None
+) -> tuple[Run, Run]:
+    """Returns this run alone, and the stage's record with it. A run `apart` in that folder adds to no other."""
+    path = apart or store.runs_folder(project) / str(plan.run_id)
+    with store.claim(project, path, plan.stage.timeout + plan.stage.install.timeout):
+        folder = RunFolder(path, adds_up=not apart)
+        if plan.request.selection.kind == "failed":
+            plan = _select_failed(project, plan, folder.earlier)
+        stage_run = _StageRun(project, plan, Runner(project, plan, policy, standby), folder)
+        stage_run.run()
+    assert stage_run.outcome
+    run, stored = stage_run.outcome
+    if not apart and run.finished and not (run.narrowed or run.overridden or run.inputs.shard):
         store.remove_superseded(project, run)
-    if watch:
-        announce.failures(run, folder)
-    announce.end(
-        run, folder, own_tests=not plan.stage.source, advice=unpassed.advice(run.unpassed, plan.name, plan.stage)
-    )
-    if stored is not run:
-        announce.earlier_results(stored)
-    return run
-
-
-def _remember_failures(project: Project, last: Run) -> None:
-    has_failed = last.problems or any(test.outcome in (*BAD, "flaky") for test in last.tests)
-    if has_failed and (path := store.affected_file(project, last.id)).exists():
-        from nox_stages.affected.selector import remember_failures
-
-        remember_failures(path, last)
-
-
-def _selector(context: StageContext) -> "Selector":
-    from nox_stages.affected.selector import Selector
-
-    return Selector(context)
-
-
-def _name_misses(context: StageContext, run: Run) -> None:
-    if store.affected_file(context.place.project, run.id).exists():
-        selector = _selector(context)
-        selector.choose()
-        selector.warn_of_misses(run)
-
-
-def _timed(run: Run, runner: Runner) -> Run:
-    phases = runner.stopwatch.phases()
-    return replace(run, timeline=phases, duration=round(sum(phase.seconds for phase in phases), 2))
-
-
-def _store(folder: Path, run: Run, plan: Plan) -> Run:
-    """Write the run's files. The record goes last, so its presence means that the others are complete."""
-    run = replace(run, reason=run.reason.encode(errors="backslashreplace").decode())
-    run = redacted(run, plan.redactor())
-    files.write_atomic(folder / store.JUNIT, junit.render(run))
-    (folder / store.LOGS).mkdir(exist_ok=True)
-    store.write(folder, run)
-    return run
+    if standby and standby.cancellation.is_requested and not run.finished:
+        return run, stored
+    if standby:
+        announce.failures(run, path)
+    advice = unpassed.advice(run.unpassed, plan.name, plan.stage)
+    announce.end(run, path, own_tests=not plan.stage.source, advice=advice)
+    announce.earlier_results(run, stored)
+    return run, stored

@@ -13,18 +13,13 @@ from nox_stages.settings.load import TABLE
 from nox_stages.settings.model import Stage
 
 
-class Search:
-    def __init__(self, project: Project, plan: Plan) -> None:
-        self._plan = plan
-        self._read = read_variables.read_with_source(project, plan) if plan.stage.source else plan.request.read_by_tests
-
-    def result(self) -> tuple[UnforwardedVariable, ...]:
-        plan = self._plan
-        return tuple(
-            UnforwardedVariable(name=name, read_by=place, secret=name in plan.shell_secrets)
-            for name, place in sorted(self._read.items())
-            if name not in plan.variables
-        )
+def find(project: Project, plan: Plan) -> tuple[UnforwardedVariable, ...]:
+    read = read_variables.read_with_source(project, plan) if plan.stage.source else plan.request.read_by_tests
+    return tuple(
+        UnforwardedVariable(name=name, read_by=place, secret=name in plan.shell_secrets)
+        for name, place in sorted(read.items())
+        if name not in plan.variables
+    )
 
 
 def advice(unpassed: tuple[UnforwardedVariable, ...], name: str, stage: Stage) -> list[str]:

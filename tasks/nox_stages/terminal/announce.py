@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from nox_stages.known_failures.failures import entry_warning
 from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan
+from nox_stages.plan.wanted import Selection
 from nox_stages.results import record, store, timing, verdict
 from nox_stages.results.record import RED, Run, TestResult
+from nox_stages.settings.model import Stage
 from nox_stages.util import console, files
 from nox_stages.util.ci_log import Annotation
-from nox_stages.util.text import first_line, plural
+from nox_stages.util.text import first_line, plural, short_list
 from nox_stages_agent.protocol.outcomes import BAD
 
 _MAX_TESTS_LISTED = 30
@@ -35,6 +37,25 @@ def start(plan: Plan) -> None:
     if plan.stage.random_order:
         seed = plan.request.seed
         console.detail(f"random order with seed {seed}; repeat it with `-- --stage-seed {seed}`")
+
+
+def selection(chosen: Selection, stage: Stage, *, is_brief: bool) -> None:
+    if chosen.why_all and not is_brief:
+        console.say(f"running every test: {chosen.why_all}")
+    is_one_process = chosen.kind == "affected" and not (stage.isolate or stage.runs_commands)
+    if is_one_process and chosen.reasons and chosen.why_all:
+        console.detail(
+            "tests that share a process are reused together or not at all. "
+            'With isolate = "file", only the affected files run; --stage-quick runs the likeliest tests.'
+        )
+
+
+def misses(tests: Sequence[str]) -> None:
+    if tests:
+        console.warn(
+            f"--stage-affected would have missed {short_list(tests, 10)}: "
+            "the test is flaky, or depends on something that is not recorded"
+        )
 
 
 def cold_start(reason: str) -> None:
@@ -81,6 +102,12 @@ def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str]
         console.say(f"kept {plural(len(run.artifacts), 'file')} in {files.display_path(folder / store.ARTIFACTS)}")
     for message in advice:
         console.warn(message)
+    if run.selected:
+        reused = [test for test in run.tests if test.reused]
+        ran, seconds = len(run.tests) - len(reused), sum(test.duration for test in reused)
+        console.detail(
+            f"ran {ran} of {plural(len(run.tests), 'test')}; reusing the other results saved {seconds:.1f} s"
+        )
     if run.duration >= timing.LONG_RUN:
         console.detail(f"took {timing.duration(run.duration)}: {timing.describe(run)}")
     if run.status != "skipped":
@@ -94,14 +121,19 @@ def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str]
         _annotate(run, own_tests)
 
 
-def earlier_results(stored: Run) -> None:
-    """Say what the record of a narrowed run keeps from earlier ones."""
-    kept = tuple(replace(test, reused=False) for test in stored.tests if test.reused)
+def earlier_results(run: Run, stored: Run) -> None:
+    """Say what the record keeps from earlier runs."""
+    own = {test.id for test in run.tests if test.outcome != "not-run"}
+    kept = tuple(replace(test, reused=False) for test in stored.tests if test.reused and test.id not in own)
     problems = sum(problem.reused for problem in stored.problems)
     if kept or problems:
         parts = [record.tally(kept)] * bool(kept) + [plural(problems, "problem")] * bool(problems)
         is_red = problems or any(verdict.fails(test, fail_on_flaky=stored.fail_on_flaky) for test in kept)
-        console.say(f"the record keeps, from earlier runs: {', '.join(parts)}", "warn" if is_red else "note")
+        if run.selection == "quick" and run.finished:
+            text = f"--stage-quick left out {plural(len(kept), 'test')}. The record keeps: {', '.join(parts)}"
+        else:
+            text = f"the record keeps, from earlier runs: {', '.join(parts)}"
+        console.say(text, "warn" if is_red else "note")
 
 
 def _failure_location(test: TestResult) -> tuple[Path, int]:

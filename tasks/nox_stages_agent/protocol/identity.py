@@ -166,5 +166,9 @@ def key_of(text: str) -> str:
     return blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
 
 
+def key_of_unit(tests: Iterable[str]) -> str:
+    return key_of("\n".join(sorted(tests)))
+
+
 def parameters_key(test: CollectedTest) -> str:
     return key_of(repr(sorted(test.parameters.items()))) if test.parameters else ""

@@ -88,11 +88,11 @@ class Entry(NamedTuple):
 
 
 class Reuse(NamedTuple):
-    """For `--stage-affected`. Tests are named by `identity.key_of`."""
+    """For a run that records what its processes use."""
 
     roots: list[str]  # the folders whose code is the project's
-    unaffected: dict[str, str]  # the tests that need not run, each with the digest that its parameters had
-    first: list[str] | None  # those that are likeliest to fail, in order; None where the order must stay
+    units: list[str]  # those that need not run, by `identity.key_of_unit`
+    tests: dict[str, str]  # those that need not run, by `identity.key_of`, each with the digest that its parameters had
 
 
 class Preload(NamedTuple):

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from nox_stages_agent.protocol.identity import (
     CollectedTest,
     components,
-    file_of,
     key_of,
+    key_of_unit,
     parameters_key,
     without_numbers,
 )
 from nox_stages_agent.protocol.job import HIDDEN, Job
 from nox_stages_agent.protocol.known_failures import holders_of, matches_glob
 from nox_stages_agent.redact import without_tag
+from nox_stages_agent.supervisor import units
 
 
 def plan(job: Job, collected: Sequence[CollectedTest], *, narrowed: bool) -> tuple[list[CollectedTest], str]:
@@ -38,25 +39,19 @@ def plan(job: Job, collected: Sequence[CollectedTest], *, narrowed: bool) -> tup
     return tests, cut
 
 
-def affected(job: Job, tests: list[CollectedTest]) -> list[CollectedTest]:
-    """The tests that cannot be reused, with those that they need. The files that are likeliest to fail come first."""
+def not_reused(job: Job, tests: list[CollectedTest]) -> list[CollectedTest]:
+    """The tests that are to run, with those that they need."""
     if job.reuse is None or job.command:
         return tests
-    unaffected, keys = job.reuse.unaffected, {test.id: key_of(test.id) for test in tests}
-    due = {test.id for test in tests if test.unordered or unaffected.get(keys[test.id]) != parameters_key(test)}
-    # A test that depends on another may be broken by it, so each brings its whole chain.
-    chains = components({test.id: [*test.chains, *[without_numbers(test.id)] * bool(test.unordered)] for test in tests})
-    due.update(*(chain for chain in {id(chains[test]): chains[test] for test in due if test in chains}.values()))
-    chosen = [test for test in tests if test.id in due]
-    if job.reuse.first is None or job.seed is not None or any(test.chains or test.pinned for test in chosen):
-        return chosen
-    ranks = {key: rank for rank, key in enumerate(job.reuse.first)}
-    best: dict[str, int] = {}
-    for test in chosen:
-        best[file_of(test.id)] = min(
-            best.get(file_of(test.id), len(ranks)), ranks.get(keys[test.id], 0)
-        )  # a new test is first
-    return sorted(chosen, key=lambda test: best[file_of(test.id)])
+    reusable_units, unlikely = set(job.reuse.units), job.reuse.tests
+    reused = {test for unit in units.split(job, tests) if key_of_unit(unit) in reusable_units for test in unit}
+    due = {test.id for test in tests if test.id not in reused and unlikely.get(key_of(test.id)) != parameters_key(test)}
+    # A test that depends on another may be broken by it. Members of a set cannot be told apart by their ids.
+    ties = {test.id: [*test.chains, without_numbers(test.id)] if test.unordered else test.chains for test in tests}
+    for group in {members[0]: members for members in components(ties).values()}.values():
+        if due.intersection(group):
+            due.update(group)
+    return [test for test in tests if test.id in due]
 
 
 def _found_again(recorded: list[str], collected: list[str]) -> list[str]:

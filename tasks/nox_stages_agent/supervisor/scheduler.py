@@ -120,7 +120,7 @@ class Scheduler:
         """Plan the stage from its first collection."""
         self.collected = collected
         share, cut = planning.plan(self._job, collected, narrowed=self.narrowed)
-        planned = planning.affected(self._job, share)
+        planned = planning.not_reused(self._job, share)
         self._planned = {test.id: test for test in planned}
         self._chains = identity.components({test.id: test.chains for test in planned})
         self._lookalikes = identity.lookalikes(planned)

@@ -127,14 +127,14 @@ def test_the_tests_of_a_source_count_in_place_of_the_projects_own(here):
     here.make({"tests/test_it.py": READS("OUR_FLAG")}, settings)
     project, plan = plan_of(here, "theirs", {"OUR_FLAG": "1", "THEIR_FLAG": "1"})
     here.write({plan.folder / "tests/test_it.py": READS("THEIR_FLAG")})
-    assert [one.name for one in unpassed.Search(project, plan).result()] == ["THEIR_FLAG"]
+    assert [one.name for one in unpassed.find(project, plan)] == ["THEIR_FLAG"]
     assert not passed_as_read(plan.variables)
 
 
 def test_the_advice_keeps_what_is_listed_and_sends_secrets_to_pass_env(here):
     here.make({"tests/test_it.py": READS("RUN_SLOW") + READS("HF_TOKEN")}, '[tool.nox-stages]\npass-env = ["MY_*"]')
     project, plan = plan_of(here, "unit", {"RUN_SLOW": "1", "HF_TOKEN": "1"})
-    [secret] = unpassed.advice(unpassed.Search(project, plan).result(), "unit", plan.stage)
+    [secret] = unpassed.advice(unpassed.find(project, plan), "unit", plan.stage)
     assert 'HF_TOKEN (read by tests/test_it.py). To pass it, set pass-env = ["MY_*", "HF_TOKEN"]' in secret
 
 

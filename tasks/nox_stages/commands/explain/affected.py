@@ -1,13 +1,13 @@
-"""For `explain -- --stage-affected`: the tests that would run, and why."""
+"""For `explain` with `--stage-affected` or `--stage-quick`: the tests that would run, and why."""
 
-from nox_stages.affected import conditions, store
-from nox_stages.affected.choice import choose, with_failures
-from nox_stages.affected.selector import scan
-from nox_stages.affected.store import Everything
+from nox_stages.affected import changes, evidence, select
 from nox_stages.plan.plan import Plan
+from nox_stages.project.contents import Scanner
 from nox_stages.project.project import Project
-from nox_stages.results import store as runs
-from nox_stages.runner.earlier import last_record
+from nox_stages.results import store
+from nox_stages.runner import inputs
+from nox_stages.util import fingerprint
+from nox_stages.util.text import short_list
 
 EVERY_TEST = "every test"
 
@@ -15,22 +15,14 @@ EVERY_TEST = "every test"
 def reasons(project: Project, plan: Plan) -> dict[str, str]:
     """By test. The environment is not looked at, since `explain` builds and starts nothing."""
     try:
-        recorded = store.read(runs.affected_file(project, str(plan.run_id)))
-    except Everything as reason:
+        recorded = evidence.read(store.affected_file(project, str(plan.run_id)))
+    except evidence.NoEvidence as reason:
         return {EVERY_TEST: str(reason)}
-    last = last_record(runs.runs_folder(project) / str(plan.run_id))
-    choice = choose(
-        project.root,
-        with_failures(recorded, last),
-        scan(project, recorded)[1],
-        conditions.of_plan(project, plan),
-        sees_all_python=not plan.stage.before,
-        ignored_conditions=[name for name in recorded.conditions if not conditions.is_of_plan(name)],
+    of_plan = {name: digest for name, digest in recorded.inputs.items() if not inputs.is_of_context(name)}
+    if different := fingerprint.changed(of_plan, inputs.digests_of_plan(project, plan)):
+        return {EVERY_TEST: f"{short_list(different)} changed"}
+    scanner = Scanner(project)
+    selection = select.select(
+        plan.request.selection, recorded, changes.since(recorded, project.root, scanner, scanner.scan())
     )
-    if choice.everything:
-        return {EVERY_TEST: choice.everything}
-    known = {test.id for test in recorded.tests.values()}
-    others = {
-        test.id: f"its last outcome is {test.outcome}" for test in (last.tests if last else ()) if test.id not in known
-    }
-    return others | {recorded.tests[key].id: why for key, why in choice.due.items()}
+    return {EVERY_TEST: selection.why_all} if selection.why_all else selection.reasons

@@ -56,7 +56,7 @@ def describe(project: Project, plan: Plan) -> dict[str, Any]:
         "extended": {
             name: {"prepend": first, "append": last} for name, (first, last) in plan.extensions(place.inside).items()
         },
-        "affected": affected.reasons(project, plan) if plan.request.options.affected else None,
+        "affected": affected.reasons(project, plan) if plan.request.selection.records else None,
         "left_out": plan.left_out,
         "paste": hide(paste),
     }

@@ -89,6 +89,9 @@ def explain(invocation: Invocation) -> None:
     named, args = named_variants(invocation)
     invocation = replace(invocation, options=replace(invocation.options, args=args))
     variants = named or all_variants(invocation.project)
-    plans = (_with_devices(invocation, plan_here(invocation, variant)) for variant in variants)
-    described = [describe(invocation.project, plan) for plan in plans]
+    described = []
+    for variant in variants:
+        plan = plan_here(invocation, variant)
+        console.hide(plan.redactor())
+        described.append(describe(invocation.project, _with_devices(invocation, plan)))
     console.show(json.dumps(described, indent=2) if invocation.options.json else "\n".join(map(_as_text, described)))

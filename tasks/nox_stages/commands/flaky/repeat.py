@@ -38,7 +38,9 @@ def _repeat_in(
     stage = replace(
         project.settings.row(variant, invocation.options.label).stage, retries=0, known_failures=(), min_tests=None
     )
-    invocation = replace(invocation, options=replace(invocation.options, args=tuple(args)))
+    invocation = replace(
+        invocation, options=replace(invocation.options, args=tuple(args), failed=False, affected=False, quick=False)
+    )
     plan = plan_here(invocation, variant, stage=stage)
     standby = Standby()
     runner = Runner(project, plan, invocation.policy, standby)
@@ -49,7 +51,7 @@ def _repeat_in(
     with (
         locks.exclusive(lock, f"another Nox that is repeating tests of {name}", stage.timeout),
         closing(standby),
-        runner.prepare(),
+        runner.prepare() as prepared,
         show_progress(name, tries) as progress,
     ):
         files.remove(home)
@@ -57,14 +59,14 @@ def _repeat_in(
         seed = plan.request.seed - (plan.request.seed % per_hash_seed if invocation.options.seed is None else 0)
         for number in range(tries):
             folder = home / f"seed-{seed}"
-            run = runner.run(folder, seed=seed, keep_coverage=False, quiet=True)
+            run = runner.run_apart(prepared, folder, seed=seed)
             if number == 0 and not run.tests:
                 if may_be_empty:
                     return
                 console.show(announce.last_output(folder))
                 raise StageError(f"there is nothing to repeat: {run.reason}")
             counts.add(run, per_hash_seed)
-            seed += 1 if runner.is_preloading else per_hash_seed  # a cold start may as well have its own
+            seed += 1 if prepared.pool.settings else per_hash_seed  # a cold start may as well have its own
             if run.problems or any(test.outcome in (*BAD, "flaky") for test in run.tests):
                 failed += 1
             else:

@@ -15,6 +15,7 @@ from nox_stages.plan.invocation import Invocation
 from nox_stages.plan.options import Options
 from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.plan.run_id import is_free_threaded
+from nox_stages.plan.wanted import Selection
 from nox_stages.project import tree
 from nox_stages.results import store, verdict
 from nox_stages.results.record import Run
@@ -174,10 +175,8 @@ class Replanner:
         # With GPUs, the backend is that of this machine's.
         if recorded.backend and re.fullmatch(r"[a-z]{1,20}", recorded.backend) and not recorded.devices:
             shell["BACKEND"] = recorded.backend
-        request = replace(
-            request, shell=shell, only=tests, from_shard=bool(recorded.shard), pins=self._pins(), isolated=True
-        )
-        request = replace(request, may_narrow=bool(new))
+        selection = Selection(kind="replay", only=tests, may_narrow=bool(new), from_shard=bool(recorded.shard))
+        request = replace(request, shell=shell, selection=selection, pins=self._pins(), isolated=True)
         restored, unmatched = variables.restore(recorded, make_plan(project, request))
         self.unmatched += unmatched
         options = replace(options, env=(*restored.items(), *options.env))

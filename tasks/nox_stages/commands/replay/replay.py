@@ -52,12 +52,12 @@ def replay(invocation: Invocation) -> None:
     planner = Replanner(invocation, run)
     project = invocation.project
     plan = planner.plan(invocation.options.args[1:])
+    console.hide(plan.redactor())
     _say_untrusted(f"replaying {run.id} of {run.started} ({run.status})", "note")
     for line in planner.unmatched:
         _say_untrusted(f"cannot match {line}", "warn")
-    replayed = run_stage(
-        project, plan, replace(invocation.policy, trust=False), project.results / "replays" / str(plan.run_id)
-    )
+    folder = project.results / "replays" / str(plan.run_id)
+    replayed, _ = run_stage(project, plan, replace(invocation.policy, trust=False), apart=folder)
     if differences := _differences(run.inputs, replayed.inputs):
         _say_untrusted(f"the environment differed from the recorded one: {short_list(differences, 10)}", "warn")
     raise_unless_passed(replayed)

@@ -135,7 +135,7 @@ def test_the_record_outweighs_the_shell_and_the_settings(replan, monkeypatch):
     plan, unmatched = replan(run, "--stage-env", "GIVEN=now", settings=settings)
     assert str(plan.run_id) == "distributed_py3.13_oldest_w3_on-pool-a"
     assert (plan.install.name, plan.install.pins) == ("replay", ("idna==3.7",))
-    assert (plan.request.only, plan.stage.random_order) == (("a.py::z", "a.py::b"), False)
+    assert (plan.request.selection.only, plan.stage.random_order) == (("a.py::z", "a.py::b"), False)
     expected = {"WORLD_SIZE": "3", "BACKEND": "mpi", "NOX_STAGES_SEED": "5", "MODE": "then", "GIVEN": "now"}
     assert values(plan.variables).items() >= expected.items()
     assert "the run did not have" in unmatched and "NCCL_DEBUG" in unmatched
@@ -144,13 +144,17 @@ def test_the_record_outweighs_the_shell_and_the_settings(replan, monkeypatch):
 def test_a_run_that_never_reached_its_tests_keeps_its_python_shard_and_order(replan):
     run = record(outcomes={}, inputs={"python": "3.13", "shard": (2, 3), "shuffled": True}, status="failed")
     plan, _ = replan(run, "--stage-failed", settings='python = ["3.12", "3.13"]')
-    assert (str(plan.run_id), plan.request.only, plan.stage.random_order) == ("unit_py3.13_shard2of3", None, True)
+    assert (str(plan.run_id), plan.request.selection.only, plan.stage.random_order) == (
+        "unit_py3.13_shard2of3",
+        None,
+        True,
+    )
 
 
 def test_stage_failed_takes_what_failed_or_never_ran(replan):
     outcomes = ["passed", "failed", "skipped", "timeout", "crashed", "known-failure", "flaky", "not-run"]
     run = record(outcomes={outcome: outcome for outcome in outcomes}, status="failed")
-    assert replan(run, "--stage-failed")[0].request.only == ("failed", "timeout", "crashed", "not-run")
+    assert replan(run, "--stage-failed")[0].request.selection.only == ("failed", "timeout", "crashed", "not-run")
     with pytest.raises(Skipped, match="no test of that run failed"):
         replan(RUN, "--stage-failed")
 
