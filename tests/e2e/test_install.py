@@ -259,3 +259,18 @@ def test_a_run_that_is_named_after_a_version_does_not_pass_on_an_inherited_one(f
     fresh.make({"tests/test_it.py": "def test_it():\n    pass\n"}, settings)
     path = os.pathsep.join([os.path.dirname(sys.executable), fresh.env["PATH"]])
     assert "this run is named after msgspec==0.18.0" in fresh.nox("-s", "unit", ok=False, PATH=path)
+
+
+def test_a_wheel_that_lacks_a_subpackage_fails_although_pytest_puts_the_checkout_on_the_path(fresh):
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": """
+            project = { name = "calc", version = "1" }
+            tool.setuptools.packages = ["calc"]
+            tool.nox-stages.install.mode = "wheel"
+        """,
+        **dict.fromkeys(["calc/__init__.py", "calc/forgotten/__init__.py", "tests/__init__.py"], ""),
+        "tests/test_it.py": "def test_shipped():\n    import calc\ndef test_forgotten():\n    import calc.forgotten\n",
+    })  # fmt: skip
+    fresh.nox("-s", "unit", ok=False)
+    assert fresh.outcomes("unit") == {"test_shipped": "passed", "test_forgotten": "failed"}

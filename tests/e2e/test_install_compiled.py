@@ -66,7 +66,7 @@ def test_a_c_extension_is_built_in_the_environment_and_kept_current(fresh):
     assert "nothing has changed" in fresh.nox("-s", "install")
     [extension] = fresh.root.glob("src/speedy/*.so")
     extension.unlink()
-    assert f"{extension.name} went missing" in fresh.nox("-s", "install")
+    assert f"this environment's build: src/speedy/{extension.name}" in fresh.nox("-s", "install")
     assert extension.exists()
 
 
@@ -114,13 +114,75 @@ def test_no_deps_still_installs_an_extra_that_only_setup_py_knows(fresh):
     assert sorted(fresh.report()["files"]) == ["plain/__init__.py", "single.py", "space/part/a.py"]
 
 
-def test_a_file_that_each_build_rewrites_is_soon_taken_for_no_edit(fresh):
+def test_a_file_that_the_build_generates_is_no_edit_and_is_made_again_when_it_is_missing(fresh):
     setup = """
         import setuptools, time
-        open("thing/_built.py", "w").write(f"AT = {time.time()}")
-        setuptools.setup(name="thing", version="1", packages=["thing"])
+        open("thing/_version.py", "w").write(f"AT = {time.time()}")
+        with open("plugins" + ".list") as plugins:
+            setuptools.setup(name="thing", version="1", packages=["thing"], entry_points={"thing": plugins.read()})
     """
-    fresh.write({"noxfile.py": NOXFILE, "setup.py": setup, "thing/__init__.py": "", "thing/_built.py": ""})
+    fresh.write({"noxfile.py": NOXFILE, "setup.py": setup, "thing/__init__.py": "", "plugins.list": "a = thing"})
     fresh.nox("-s", "install")
-    assert "thing/_built.py changed" in fresh.nox("-s", "install")  # it could have been edited during the build
+    fresh.write({"thing/__init__.py": "x = 1", "thing/data.json": "{}"})
     assert "nothing has changed" in fresh.nox("-s", "install")
+    (fresh.root / "thing/_version.py").unlink()
+    assert "thing/_version.py went missing" in fresh.nox("-s", "install")
+    assert (fresh.root / "thing/_version.py").exists()
+    assert "plugins.list changed" in fresh.write({"plugins.list": "b = thing"}).nox("-s", "install")
+
+
+def test_each_variant_runs_its_own_build_also_in_parallel(fresh):
+    machine.program("cc")
+    test = """
+        import ctypes, glob, os, time
+        def test_it():
+            time.sleep(1)  # in which the other variant would build
+            [library] = glob.glob("speedy/*.so")  # by its path, as torch loads operators
+            assert ctypes.CDLL(library).answer() == int(os.environ["WANTED"])
+    """
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": """
+            [tool.nox-stages]
+            coverage = "off"
+            matrix.answer = ["1", "2"]
+            install.env.ANSWER = "{matrix.answer}"
+            env.WANTED = "{matrix.answer}"
+        """,
+        "setup.py": """
+            import os
+            from setuptools import Extension, setup
+            fast = Extension("speedy._fast", ["fast.c"], define_macros=[("ANSWER", os.environ["ANSWER"])])
+            setup(name="speedy", version="1", packages=["speedy"], ext_modules=[fast])
+        """,
+        "fast.c": "int answer(void) { return ANSWER; }",
+        "speedy/__init__.py": "",
+        "tests/test_it.py": test,
+    })  # fmt: skip
+    fresh.nox("-j", "2", "-s", "unit")
+    output = fresh.nox("-j", "2", "-s", "unit")
+    assert output.count("nothing has changed") == 2 and "switching the checkout" in output
+
+
+def test_a_meson_python_project_can_be_imported_and_its_python_costs_no_build(fresh):
+    machine.program("cc")
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": """
+            build-system = { requires = ["meson-python"], build-backend = "mesonpy" }
+            project = { name = "speedy", version = "1" }
+        """,
+        "meson.build": """
+            project('speedy', 'c')
+            py = import('python').find_installation(pure: false)
+            py.install_sources('speedy/__init__.py', subdir: 'speedy')
+            py.extension_module('_fast', 'fast.c', install: true, subdir: 'speedy')
+        """,
+        "fast.c": C_SOURCE,
+        "answer.h": "#define ANSWER 1\n",
+        "speedy/__init__.py": "",
+        "tests/test_a.py": "import speedy\ndef test_answer():\n    assert speedy.ANSWER == 1\n",
+    })  # fmt: skip
+    fresh.nox("-s", "install")
+    assert "nothing has changed" in fresh.write({"speedy/__init__.py": "from ._fast import ANSWER"}).nox("-s", "unit")
+    assert not (fresh.root / "build").exists()

@@ -187,3 +187,72 @@ def test_uv_installs_what_poetrys_tables_mean(fresh):
     fresh.nox("-s", "install")
     ours = {name: version for name, version in installed(fresh, "*").items() if name.startswith("stages_")}
     assert ours == {"stages_union": "1.5", "stages_git": "1", "stages_path": "1"}
+
+
+def test_a_locked_package_comes_from_its_index_and_an_axis_moves_only_what_it_must(fresh):
+    index(fresh.root / "cpu", stages_engine=["2"])
+    wheel(fresh.root / "cpu/stages-engine", "stages_engine", "2", files={"stages_engine.py": "VERSION = 'cpu'"})
+    public = fresh.root / "public"
+    index(public, stages_engine=["2"], stages_core=["1", "2"], stages_kernel=["1", "2"], stages_still=["1"])
+    for version in ("1", "2"):
+        wheel(public / "stages-core", "stages_core", version, [f"stages_kernel=={version}", "stages_engine"])
+    pyproject = """
+        [project]
+        name = "app"
+        version = "1"
+        dependencies = ["stages_core", "stages_still"]
+        optional-dependencies.engine = ["stages_engine"]
+        [tool.uv]
+        package = false
+        sources.stages_engine.index = "cpu"
+        index = [{ name = "cpu", url = "./cpu", explicit = true }, { url = "./public" }]
+        [tool.nox-stages]
+        matrix.core = ["1"]
+        install.packages = ["stages_core=={matrix.core}.*"]
+    """
+    lock(fresh.write({"pyproject.toml": pyproject, "noxfile.py": NOXFILE, "tests/test_a.py": ""}))
+    index(public, stages_still=["1", "2"])
+    assert "in place of the locked versions: stages-core==1" in fresh.nox("-s", "install")
+    versions = installed(fresh, "*")
+    assert [versions[f"stages_{name}"] for name in ("core", "kernel", "still")] == ["1", "1", "1"]
+    [engine] = fresh.root.glob(".nox/stages/envs/*/lib/*/site-packages/stages_engine.py")
+    assert "cpu" in engine.read_text()
+
+
+def test_a_sets_index_wins_over_the_projects_source_and_goes_only_with_its_own_torch_backend(fresh):
+    index(fresh.root / "stable", torch=["2.9+cpu"], stages_core=["1"])
+    index(fresh.root / "nightly", torch=["3.0.dev1+cpu"], stages_core=["2.dev1"])
+    pyproject = """
+        project = {{ name = "app", version = "1", dependencies = ["torch", "stages_core"] }}
+        [tool.uv]
+        package = false
+        sources = {{ torch.index = "stable", stages_core.index = "stable" }}
+        index = [{{ name = "stable", url = "./stable", explicit = true }}]
+        [tool.nox-stages]
+        deps = "nightly"
+        dep-sets.nightly.index = "nightly"
+        install.torch-backend = "{}"
+    """
+    fresh.write({"pyproject.toml": pyproject.format("cu128"), "noxfile.py": NOXFILE, "tests/test_a.py": ""})
+    assert 'has torch 3.0.dev1+cpu, and `install.torch-backend = "cu128"`' in fresh.nox("-s", "install", ok=False)
+    fresh.write({"pyproject.toml": pyproject.format("cpu")}).nox("-s", "install")
+    versions = installed(fresh, "*")
+    assert (versions["torch"], versions["stages_core"]) == ("3.0.dev1+cpu", "2.dev1")
+
+
+def test_a_workspace_with_no_project_installs_and_measures_its_members_with_their_default_groups(fresh):
+    wheel(fresh.root / "wheels", "stages_leaf", "1")
+    fresh.write({
+        "noxfile.py": NOXFILE,
+        "pyproject.toml": '[tool.uv]\nworkspace.members = ["packages/*"]\nfind-links = ["wheels"]',
+        "packages/io/pyproject.toml": """
+            build-system = { requires = ["flit_core"], build-backend = "flit_core.buildapi" }
+            project = { name = "calc_io", version = "1", description = "" }
+            dependency-groups.dev = ["stages_leaf"]
+        """,
+        "packages/io/src/calc_io/__init__.py": "x = 1\n",
+        "packages/io/tests/test_io.py": "def test_it():\n    import calc_io, stages_leaf\n",
+    })  # fmt: skip
+    lock(fresh)
+    fresh.nox("-s", "unit", "coverage-report")
+    assert list(fresh.report()["files"]) == ["packages/io/src/calc_io/__init__.py"]

@@ -4,6 +4,9 @@ A `Backend` (backend.py) answers every question about one kind of environment, a
 stage's `install` settings select. `existing` uses an interpreter as it is. A back end that builds its own, as `uv`,
 `conda` and `pixi` do, derives from `ManagedBackend` (managed.py) and only implements `Installer` (installer.py): the
 locks, the stamp that records a finished build, and the decision to reuse, update or rebuild (refresh.py) are shared.
+
+That decision rests on what each build was seen to use (observed.py, sources.py, inputs.py). What it leaves in the
+checkout is kept for each environment, and put in place before a stage runs (outputs.py).
 """
 
 import os

@@ -34,6 +34,7 @@ class Environment(msgspec.Struct, frozen=True):
 
     info: InterpreterInfo
     activation: Activation
+    build: str = ""  # a digest of all that it was built from; empty if nox-stages did not build it
 
     @property
     def scripts(self) -> str:

@@ -26,11 +26,14 @@ from nox_stages.project import conda_file, declared, interpreter, required_pytho
 from nox_stages.project.conda_file import CondaFile
 from nox_stages.project.project import Project
 from nox_stages.settings.install import Install
-from nox_stages.util import files
+from nox_stages.util import console, files
+from nox_stages.util.errors import StageError
+from nox_stages_agent import redact
 
 _USUAL_NAMES = ("environment.yml", "environment.yaml", "conda.yml", "conda.yaml", "environment-dev.yml")
 _FILE_OPTION = re.compile(r"(-r|-c|-f|--requirement|--constraint|--find-links)[\s=]*(?:file:(?!//))?(.+)")
 _LOCAL_PACKAGE = re.compile(r"(?:(-e|--editable)[\s=]*)?(\.[^\[;]*|[\w-]+/[^\[;:]*)(?:\[(.*)\])?(\s*;.*)?")
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
 # uv refuses these in a requirements file. `install` has keys for them.
 _PIP_ONLY = re.compile(r"(^|\s)--(no-deps|no-build-isolation|no-cache-dir|upgrade)(?=\s|$)")
 
@@ -59,6 +62,15 @@ class CondaBackend(PrefixBackend):
 
     def own_inputs(self, project: Project, plan: InstallPlan) -> dict[str, object]:
         return {str(plan.settings.conda): _read(project, plan.settings)}
+
+    def tracked_inputs(self, project: Project, plan: InstallPlan, env: Mapping[str, str]) -> dict[str, object]:
+        named = _named_variables(_read(project, plan.settings))
+        variables = {f"the variable {name}": env.get(name) for name in named if not redact.looks_secret(name, "")}
+        return super().tracked_inputs(project, plan, env) | variables
+
+    def installer_env(self, place: Place, plan: Plan) -> dict[str, str]:
+        described = _read(place.project, plan.install.settings)
+        return _values(_named_variables(described), plan) | super().installer_env(place, plan)
 
     def own_files(self, project: Project, plan: InstallPlan) -> list[Path]:
         return [project.root / str(plan.settings.conda), *local.own_files(project, plan)]
@@ -90,8 +102,8 @@ class CondaBackend(PrefixBackend):
         args = ["create", "--yes", "--prefix", place.inside(self.prefix(place, plan))]
         if described.lock_digest:
             return [*args, "--file", place.inside(path)]
-        channels = [name for name in described.channels if name != "nodefaults"]
-        if channels and channels != described.channels:
+        channels = [_expanded(name, plan, path) for name in described.channels if name != "nodefaults"]
+        if channels and "nodefaults" in described.channels:
             args.append("--override-channels")
         for name in channels:
             is_folder = name.startswith(("./", "../"))
@@ -122,6 +134,29 @@ class CondaBackend(PrefixBackend):
 
 def _read(project: Project, settings: Install) -> CondaFile:
     return conda_file.read(project.root / str(settings.conda))
+
+
+def _named_variables(described: CondaFile) -> list[str]:
+    found = (match for text in (*described.channels, *described.pip) for match in _VARIABLE.finditer(text))
+    return [match[1] or match[2] for match in found]
+
+
+def _values(names: list[str], plan: Plan) -> dict[str, str]:
+    """The file names them, so they need no setting. Such a variable is often a token, whatever it is called."""
+    given = {**plan.request.shell, **plan.install.settings.env}
+    values = {name: given[name] for name in names if name in given}
+    console.hide(redact.Redactor(value for value in values.values() if not os.path.exists(value)))
+    return values
+
+
+def _expanded(channel: str, plan: Plan, file: Path) -> str:
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not (found := _values([name], plan)):
+            raise StageError(f"{files.display_path(file)}: a channel needs the variable {name}, which is not set.")
+        return found[name]
+
+    return _VARIABLE.sub(value, channel)
 
 
 def _with_python(project: Project, described: CondaFile, wanted: str | None) -> list[str]:

@@ -5,7 +5,6 @@ import msgspec
 from nox_stages.environments.backend import Environment
 from nox_stages.places.place import Place
 from nox_stages.plan.plan import Plan
-from nox_stages.project import workspace
 from nox_stages.project.layout import InstalledProject
 from nox_stages.project.project import Project
 
@@ -17,11 +16,4 @@ class StageContext(msgspec.Struct, frozen=True):
 
     def own_projects(self) -> list[tuple[Project, InstalledProject | None]]:
         """The project, and the members of its uv workspace that are installed, each with what it installed."""
-        project, info = self.place.project, self.environment.info
-        members = {member.resolve(): member for member in workspace.members(project.root, project.tool("uv"))}
-        found = [(project, info.layout)]
-        for folder, installed in info.local.items():
-            path = self.place.outside(folder)
-            if path and path.resolve() in members:
-                found.append((project.at(members[path.resolve()]), installed))
-        return found
+        return self.environment.info.own_projects(self.place)

@@ -3,17 +3,20 @@
 import datetime
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import msgspec
 
 from nox_stages.environments import sources
-from nox_stages.environments.installer import Installer, LocalDependency
+from nox_stages.environments.installer import Installer
+from nox_stages.environments.observed import Observation
 from nox_stages.plan.install import InstallPlan
-from nox_stages.project import declared, discovery, tree
+from nox_stages.project import declared, discovery, layout, tree
 from nox_stages.project.project import Project
+from nox_stages.settings.types import listed
 from nox_stages.util import files, fingerprint
+from nox_stages.util.files import relative
 from nox_stages.util.fingerprint import Fingerprint
 from nox_stages.util.text import short_list
 
@@ -27,6 +30,8 @@ _BUILD_VARIABLE = re.compile(
     r"CC|CXX|FC|MPICC|(C|CXX|CPP|LD|F|ARCH|RUST|NVCC_?)FLAGS|CMAKE_(ARGS|BUILD_TYPE|PREFIX_PATH|TOOLCHAIN_FILE)"
     r"|SKBUILD_.*|SETUPTOOLS_SCM_.*|.*_ARCH_LIST|PYTORCH_ROCM_ARCH|CUDA_HOME|ROCM_(HOME|PATH)"
 )
+# Builds read these to find their tools and to pace themselves. They differ from one terminal to the next.
+_OF_NO_EFFECT = re.compile(r"PATH|HOME|USER|SHELL|TERM|TE?MP(DIR)?|MAX_JOBS|MAKEFLAGS|.*_(THREADS|PARALLEL_LEVEL)")
 
 
 class BuildInputs(msgspec.Struct, frozen=True):
@@ -35,10 +40,17 @@ class BuildInputs(msgspec.Struct, frozen=True):
     dependencies: dict[str, Fingerprint]  # the files of dependencies that are folders; also a new environment
     sources: dict[str, Fingerprint]  # a change means building the project again
 
+    def digest(self) -> str:
+        """Of the contents alone."""
+        contents = [
+            {path: entry.digest for path, entry in found.items()} for found in (self.dependencies, self.sources)
+        ]
+        return fingerprint.of_value([self.values, contents])
+
 
 def display_path(path: Path, root: Path) -> str:
     """A path relative to the root if it is nearby, else the whole path."""
-    return Path(os.path.relpath(path, root)).as_posix() if path.is_relative_to(root.parent) else str(path)
+    return relative(path, root) if path.is_relative_to(root.parent) else str(path)
 
 
 def _settings(project: Project, plan: InstallPlan) -> dict[str, object]:
@@ -59,6 +71,8 @@ def _metadata(project: Project, plan: InstallPlan) -> dict[str, object]:
     tables |= {f"tool.{name}": table for name, table in project.tool().items() if not _UNRELATED_TOOL.fullmatch(name)}
     values: dict[str, object] = {f"[{name}] in pyproject.toml": table for name, table in tables.items()}
     values |= {f"the group {name}": declared.in_groups(project, [name]) for name in plan.tests.groups}
+    for member in plan.tests.members:
+        values[f"{member.path}/pyproject.toml"] = project.at(project.root / member.path).pyproject
     sections = files.read_ini(project.root / "setup.cfg")
     values |= {f"[{name}] in setup.cfg": keys for name, keys in sections.items() if not _UNRELATED_TOOL.fullmatch(name)}
     return values
@@ -106,17 +120,63 @@ def file_digests(root: Path, names: list[str]) -> dict[str, object]:
     return {name: files.file_digest(root / name) for name in names if (root / name).is_file()}
 
 
-def _dependency_files(project: Project, dependencies: list[LocalDependency]) -> list[str]:
-    paths = []
-    for dependency in dependencies:
+class LastBuild(msgspec.Struct, frozen=True, kw_only=True):
+    """What the last build showed, as far as it decides which files count."""
+
+    packaged: list[str] = []  # the project's packages and modules in the checkout
+    copied: list[str] = []  # the modules that it put in site-packages
+    observations: dict[str, Observation] = {}  # by folder, from the project
+
+
+def builds(
+    installer: Installer, project: Project, plan: InstallPlan, last: LastBuild, outputs: Collection[str]
+) -> list[sources.Build]:
+    """The folders that the environment builds: the project's if it is a package, then those of dependencies."""
+    found = []
+    if plan.installs_project:
+        found.append(
+            sources.Build(
+                project=project,
+                listing=tree.listing(project),
+                packaged=last.packaged,
+                editable=plan.settings.mode == "editable",
+                observation=last.observations.get("."),
+                copied=last.copied,
+                outputs=outputs,
+            )
+        )
+    for dependency in installer.local_dependencies(project, plan):
         folder = dependency.path
+        if not folder.is_dir():
+            continue
         # A folder that contains the project, as `-e ..` does, must not change with it.
-        skip = {
-            display_path(path, folder) for path in (project.root, project.nox_folder) if path.is_relative_to(folder)
-        }
-        names = sources.of_dependency(list(tree.walk(folder, skip=frozenset(skip))), editable=dependency.editable)
-        paths += [folder / name for name in names] if folder.is_dir() else [folder]
-    return [display_path(path, project.root) for path in paths]
+        skip = {relative(path, folder) for path in (project.root, project.nox_folder)}
+        other = project.at(folder)
+        found.append(
+            sources.Build(
+                project=other,
+                listing=list(tree.walk(folder, skip=frozenset(skip))),
+                packaged=[relative(path, folder) for path in layout.in_checkout(other, None, Path)],
+                editable=dependency.editable,
+                observation=last.observations.get(relative(folder, project.root)),
+                outputs={relative(project.root / path, folder) for path in outputs},
+            )
+        )
+    return found
+
+
+def _of_dependency(build: sources.Build, root: Path, before: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
+    folder = build.project.root
+    prefix = f"{display_path(folder, root)}/"
+    known = {path.removeprefix(prefix): entry for path, entry in before.items() if path.startswith(prefix)}
+    found = sources.fingerprints(build, known) | fingerprint.of_files(folder, sources.METADATA, before=known)
+    return {prefix + path: entry for path, entry in found.items()}
+
+
+def _lists_of_known_failures(project: Project) -> set[str]:
+    return {
+        os.path.normpath(path) for row in project.settings.distinct_rows() for path in listed(row.stage.known_failures)
+    }
 
 
 def gather(
@@ -125,31 +185,38 @@ def gather(
     plan: InstallPlan,
     env: Mapping[str, str],
     *,
-    packaged: list[str],
-    extensions: list[str],
-    before: BuildInputs | None,
+    last: LastBuild,
+    read_variables: Collection[str] = (),
+    outputs: Collection[str] = (),
+    before: BuildInputs | None = None,
 ) -> BuildInputs:
     """The inputs as they are now.
 
-    `packaged` are the project's packages and modules, and `extensions` what its last build compiled.
+    `read_variables` are those that the build's own files read, and `outputs` what builds have left in the checkout.
     """
-    listing = tree.listing(project)
-    values = _settings(project, plan) | _metadata(project, plan) | _listed_files(project, plan, listing)
+    folders = builds(installer, project, plan, last, outputs)
+    own = folders.pop(0) if plan.installs_project else None
+    listing = own.listing if own else []
+    described = _listed_files(project, plan, listing)
+    values = _settings(project, plan) | _metadata(project, plan) | described
     values |= installer.tracked_inputs(project, plan, env)
     for name, value in env.items():
-        if _BUILD_VARIABLE.fullmatch(name):
+        if _BUILD_VARIABLE.fullmatch(name) or (name in read_variables and not _OF_NO_EFFECT.fullmatch(name)):
             values[f"the variable {name}"] = value
-    own_files: dict[str, Fingerprint] = {}
-    if plan.installs_project:
-        watched = sources.of_project(project, listing, packaged, extensions, wheel=plan.settings.mode == "wheel")
-        own_files = dict.fromkeys(sources.top_level(listing, packaged), Fingerprint(0, 0, "is there"))
-        own_files |= fingerprint.of_files(project.root, watched, before=before.sources if before else None)
-    dependencies = _dependency_files(project, installer.local_dependencies(project, plan))
-    return BuildInputs(
-        {name: fingerprint.of_value(value) for name, value in values.items()},
-        fingerprint.of_files(project.root, dependencies, before=before.dependencies if before else None),
-        own_files,
-    )
+    own_files = {}
+    if own:
+        unrelated = {*described, *_lists_of_known_failures(project)}
+        used = own.observation.read if own.observation else frozenset()
+        unrelated |= {path for path in listing if sources.is_requirements_file(path) and path not in used}
+        found = sources.fingerprints(own, before.sources if before else None)
+        own_files = {path: entry for path, entry in found.items() if path not in unrelated}
+    known = before.dependencies if before else {}
+    local = [dependency.path for dependency in installer.local_dependencies(project, plan)]
+    archives = [display_path(path, project.root) for path in local if path.is_file()]
+    dependencies = fingerprint.of_files(project.root, archives, before=known)
+    for build in folders:
+        dependencies |= _of_dependency(build, project.root, known)
+    return BuildInputs({name: fingerprint.of_value(value) for name, value in values.items()}, dependencies, own_files)
 
 
 def describe_change(before: Mapping[str, str | Fingerprint], now: Mapping[str, str | Fingerprint]) -> str | None:

@@ -8,8 +8,10 @@ from packaging.version import InvalidVersion, Version
 
 from nox_stages.places.place import Place
 from nox_stages.places.supervisor import run_tool
+from nox_stages.project import workspace
 from nox_stages.project.interpreter import Interpreter
 from nox_stages.project.layout import InstalledProject
+from nox_stages.project.project import Project
 from nox_stages.util.errors import StageError
 
 OLDEST = {"pytest": "7", "coverage": "7.10.6"}  # the oldest releases that the agent works with
@@ -31,6 +33,17 @@ class InterpreterInfo(msgspec.Struct, frozen=True):
     @property
     def minor(self) -> str:
         return ".".join(self.version.split(".")[:2])
+
+    def own_projects(self, place: Place) -> list[tuple[Project, InstalledProject | None]]:
+        """The project, and the members of its uv workspace that are installed, each with what it installed."""
+        project = place.project
+        members = {member.resolve(): member for member in workspace.members(project.root, project.tool("uv"))}
+        found = [(project, self.layout)]
+        for folder, installed in self.local.items():
+            path = place.outside(folder)
+            if path and path.resolve() in members:
+                found.append((project.at(members[path.resolve()]), installed))
+        return found
 
     def too_old(self) -> list[str]:
         """The test tools that are present, but older than nox-stages can work with."""

@@ -41,6 +41,6 @@ class ManagedBackend(Backend, Installer):
         preparing, in_use = folder.with_name(f"{folder.name}.lock"), folder.with_name(f"{folder.name}.users")
         with ExitStack() as stack:
             with locks.exclusive(preparing, "another Nox that is preparing the environment", timeout):
-                environment = Refresh(self, BuildTarget(place, plan, policy, folder, env)).run(in_use, timeout)
+                environment = Refresh(self, BuildTarget(place, plan, policy, folder, env), in_use, timeout).run(stack)
                 stack.enter_context(locks.shared(in_use, "the environment", timeout))
             yield environment

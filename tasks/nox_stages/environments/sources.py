@@ -1,68 +1,70 @@
-"""Lists the files that go into a build of the project. An edit to any other file causes no rebuild."""
+"""Fingerprints the files that go into the build of a folder: the project's, or a dependency's.
 
-import fnmatch
+A build depends on what its Python processes were seen to use (observed.py). One that ran another program, or was not
+observed, also depends on every file that is not known to be of no concern to a compiler.
+"""
+
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from nox_stages.project.project import Project
-from nox_stages.util import files
+import msgspec
 
-EXTENSIONS = (".so", ".pyd")
+from nox_stages.environments.observed import Observation
+from nox_stages.project import file_kinds, syntax, tree
+from nox_stages.project.project import RESULTS, Project
+from nox_stages.util import files, fingerprint
+from nox_stages.util.fingerprint import Fingerprint
 
-_COMPILER_INPUT = re.compile(
-    r".*\.(c|cc|cpp|cxx|h|hh|hpp|hxx|inl|inc|ipp|tcc|s|asm|m|mm|cu|cuh|hip|sycl|cl|metal|pyx|pxd|pxi|i"
-    r"|f|f90|pyf|rs|go|zig|proto|cmake|in|tp|bzl|bazel)",
-    re.IGNORECASE,
-)
-_BUILD_FILES = re.compile(
-    r"(.*/)?(CMakeLists\.txt|Makefile|Cargo\.(toml|lock)|meson\.(build|options)|meson_options\.txt"
-    r"|(hatch_|pdm_)?build\.py|VERSION|version\.txt)"
-)
-_NOT_BUILD_INPUT = re.compile(r"docs?/.*|[^/]*req[^/]*\.in|requirements/.*")
 METADATA = ("pyproject.toml", "setup.py", "setup.cfg", "hatch.toml")
+# A compiled module's name says which Python it is for, as in `_c.cpython-312-x86_64-linux-gnu.so`.
+PYTHON_TAG = re.compile(r"\.(?:cpython-|cp|pypy)(\d+)[\w-]*\.(?:so|pyd)$")
+
+_IS_THERE = Fingerprint(0, 0, "is there")
+_LARGE = 32 * files.MEGABYTE
+# These endings only ever add to what counts.
+_COMPILER_INPUT = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|hxx|m|mm|cu|cuh|hip|sycl|pyx|pxd|pxi|f|f90|rs|go|zig)$", re.I)
+_PYTHON = (".py", ".pyi", ".ipynb")
+_TESTS = re.compile(r"(^|/)(tests?|\w+_tests)/|^(\.\./)*(testing|examples?|benchmarks?)/")
+_BUILD_OUTPUT = re.compile(rf"^(build|dist|target|_skbuild|\.eggs|\.stages-build|{RESULTS})/|\.(o|obj)$")
+_OTHER_TOOLS = re.compile(
+    r"^(\.\./)*docs?/|(^|/)("
+    r"\.(github|gitlab|circleci|buildkite|devcontainer|pixi)/.*"
+    r"|\.(git.*|\w*ignore|pre-commit.*|readthedocs.*|clang-.*|editorconfig|flake8|pylintrc|coveragerc.*|python-version)"
+    r"|\.?(tox|pytest|mypy|ruff|pixi|mkdocs|codecov|environment.*)\.(ini|toml|ya?ml)|(uv|poetry|pdm|pixi)\.lock"
+    r"|uv\.toml|Dockerfile.*|(coverage|junit)\.(xml|json)"
+    r")$"
+)
 _TOP_LEVEL = re.compile(r"(?!test)(?:(?:src|python|lib)/)?(\w+/(?=__init__\.py$)|(?!conftest|noxfile)\w+\.py$)")
-_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 _QUOTED_PATH = re.compile(r"""["']([\w./-]+)["']""")
-# setup.py reads these for its description and version, which are not worth a long build.
 _DESCRIPTIVE = re.compile(r"\.(md|rst|so|pyd)$|README|LICEN[SC]E|CHANGE|__init__\.py$|(version|about)_*\.py$|^tests?/")
+_VERSION_LINE = re.compile(rb"^\w*(?:version|major|minor|micro|patch)\w*\s*[:=].*", re.I | re.M)
+_BUILD_SCRIPTS = re.compile(r"(^|/)(setup\.py|CMakeLists\.txt|meson\.build|Cargo\.toml|Makefile|\w*build\.(py|rs))$")
+_LOOKS_UPWARDS = re.compile(
+    r"""(?<!\.)\.\.[/"']|\.parent\.parent|\.parents\[|pardir|dirname\(\s*[\w.]*dirname|workspace\s*=\s*true"""
+)
 
 
-def _is_pure_backend(project: Project) -> bool:
-    """Whether the build backend only copies files, and cannot compile any."""
-    backend = str(files.table(project.pyproject, "build-system").get("build-backend"))
-    hooks = project.tool("hatch", "build", "hooks") | project.tool("hatch", "build", "targets", "wheel", "hooks")
-    if backend.startswith("hatchling"):
-        return not (hooks.keys() - {"vcs", "version"} or (project.root / "hatch.toml").exists())
-    if backend.startswith("poetry"):
-        return "build" not in project.tool("poetry")
-    return backend.startswith(("flit_core", "uv_build"))
+class Build(msgspec.Struct, frozen=True, kw_only=True):
+    """A folder, and what is known of its last build. Paths are relative to it."""
+
+    project: Project
+    listing: list[str]
+    packaged: list[str]  # its packages and modules
+    editable: bool
+    observation: Observation | None
+    copied: Collection[str] = ()  # the modules of which even an editable install has a copy, from site-packages
+    outputs: Collection[str] = ()  # what builds have left in the folder
 
 
-def _compiler_inputs(listing: list[str]) -> Iterator[str]:
-    made_by_cython = {path[:-4] + ending for path in listing if path.endswith(".pyx") for ending in (".c", ".cpp")}
-    for path in listing:
-        is_input = _COMPILER_INPUT.fullmatch(path) or _BUILD_FILES.fullmatch(path)
-        if is_input and path not in made_by_cython and not _NOT_BUILD_INPUT.fullmatch(path):
-            yield path
+def is_compiler_input(path: str) -> bool:
+    return bool(_COMPILER_INPUT.search(path))
 
 
-def _build_scripts(project: Project, setup_py: str, listing: list[str], packaged: list[str]) -> list[str]:
-    """The checkout's modules that setup.py imports, and a build backend of the project's own."""
-    names = set(_IMPORT.findall(setup_py))
-    tops = [*names, *(f"{name}.py" for name in names)]
-    tops += map(os.path.normpath, files.strings(files.table(project.pyproject, "build-system").get("backend-path")))
-    # setup.py often imports the package itself, for its version only.
-    return [path for path in _under(listing, set(tops) - set(packaged)) if path.endswith(".py")]
-
-
-def named_by_setup_py(project: Project, listing: list[str]) -> list[str]:
-    """Files that setup.py may read or copy, such as a list of dependencies: it quotes every part of their paths."""
-    parts = {part for path in _QUOTED_PATH.findall(project.read_setup_py()) for part in path.split("/")}
-    named = (path for path in listing if parts.issuperset(path.split("/")) and path not in METADATA)
-    return [path for path in named if not _DESCRIPTIVE.search(path) and not is_requirements_file(path)]
+def is_under(path: str, tops: Iterable[str]) -> bool:
+    return f"{path}/".startswith(tuple(f"{top}/" for top in tops))
 
 
 def is_requirements_file(path: str) -> bool:
@@ -70,63 +72,139 @@ def is_requirements_file(path: str) -> bool:
     return path.count("/") <= 1 and path.endswith((".txt", ".in")) and "req" in path.lower() and path[:3] != "doc"
 
 
-def _copied_by_backend(project: Project, listing: list[str]) -> list[str]:
-    """Scripts and data from outside the packages. Even an editable install has copies of them."""
-    hatch = project.tool("hatch", "build") | project.tool("hatch", "build", "targets", "wheel")
-    tops = [path for key in ("force-include", "shared-data", "shared-scripts") for path in files.table(hatch, key)]
-    tops += files.strings(project.tool("setuptools").get("script-files"))
-    tops += [path for paths in project.tool("setuptools", "data-files").values() for path in files.strings(paths)]
-    tops += files.strings(project.tool("flit", "external-data").get("directory"))
-    setup_cfg = files.read_ini(project.root / "setup.cfg")
-    for paths in (setup_cfg.get("options", {}).get("scripts", ""), *setup_cfg.get("options.data_files", {}).values()):
-        tops += paths.replace(",", " ").split()
-    tops = [*map(posixpath.normpath, tops)]
-    patterns = [top.replace("**/", "*") for top in tops if "*" in top]
-    return _under(listing, [*tops, *(path for pattern in patterns for path in fnmatch.filter(listing, pattern))])
+def named_by_setup_py(project: Project, listing: list[str]) -> list[str]:
+    """Files that setup.py may read, as far as can be told without a build: it quotes every part of their paths."""
+    parts = {part for path in _QUOTED_PATH.findall(project.read_setup_py()) for part in path.split("/")}
+    named = (path for path in listing if parts.issuperset(path.split("/")))
+    return [path for path in named if not _DESCRIPTIVE.search(path) and not is_compiler_input(path)]
 
 
-def _under(listing: list[str], tops: Iterable[str]) -> list[str]:
-    prefixes = tuple(f"{top}/" for top in tops)
-    return [path for path in listing if f"{path}/".startswith(prefixes) and not path.endswith((*EXTENSIONS, ".pyc"))]
+def _is_source(path: str) -> bool:
+    return not (file_kinds.is_noise(path) or _BUILD_OUTPUT.search(path) or PYTHON_TAG.search(path))
 
 
-def of_project(
-    project: Project, listing: list[str], packaged: list[str], extensions: Iterable[str], *, wheel: bool
-) -> list[str]:
-    """The project's build inputs. `packaged` are its packages and modules, `extensions` what it last compiled."""
-    setup_py = project.read_setup_py()
-    found = (
-        []
-        if _is_pure_backend(project)
-        else [*_compiler_inputs(listing), *_build_scripts(project, setup_py, listing, packaged)]
-    )
-    found += named_by_setup_py(project, listing) + _copied_by_backend(project, listing)
-    if not wheel:
+def _used(build: Build) -> set[str]:
+    """What the build was seen to use. A description or a list of ignored files is not worth a long build."""
+    if build.observation is None:
+        return set()
+    used = filter(_is_source, build.observation.read | build.observation.executed)
+    unimportant = (".gitignore", ".hgignore", "tox.ini") if build.editable else ("tox.ini",)
+    return {path for path in used if not file_kinds.is_document(path) and not path.endswith(unimportant)}
+
+
+def _around(build: Build) -> list[str]:
+    """The rest of the repository, where the build's own files point there, as python/setup.py may to ../csrc."""
+    root = build.project.root
+    scripts = [path for path in build.listing if _BUILD_SCRIPTS.search(path) and "/" not in path]
+    texts = [files.read_text(root / path, errors="replace") for path in scripts if (root / path).is_file()]
+    texts += [str(build.project.tool(name)) for name in ("scikit-build", "maturin", "setuptools", "setuptools-rust")]
+    text = "\n".join(texts)
+    if not _LOOKS_UPWARDS.search(text):
+        return []
+    top = tree.repository(root)
+    if top is None:
+        folders = {name for name in re.findall(r"\.\.\W{1,6}(\w[\w-]*)", text) if name != root.name}
+        return [f"../{path}" for name in sorted(folders) for path in tree.walk(root.parent, name)]
+    if top == root.resolve():
+        return []
+    names = tree.git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", ":/") or ""
+    return [path for path in names.split("\0") if path.startswith("../")]
+
+
+def _open_to_programs(build: Build) -> set[str]:
+    """Every file that a compiler, or any other program, may have read."""
+    listing = [*build.listing, *_around(build)]
+    source_folders = {posixpath.dirname(path) for path in listing if is_compiler_input(path)}
+    for folder in source_folders:  # git may ignore a header, such as one with the options of this machine
+        names = os.listdir(build.project.root / folder) if (build.project.root / folder).is_dir() else []
+        listing += [posixpath.join(folder, name) for name in names if is_compiler_input(name)]
+    made_by_cython = {path[:-4] + ending for path in listing if path.endswith(".pyx") for ending in (".c", ".cpp")}
+    found = set()
+    for path in filter(_is_source, set(listing) - made_by_cython):
+        if file_kinds.is_document(path) or _OTHER_TOOLS.search(path):
+            continue
+        folder = posixpath.dirname(path)
+        is_beside_sources = bool(folder) and folder in source_folders
+        if not path.endswith(_PYTHON):
+            counts = is_beside_sources or not _TESTS.search(path)
+        else:  # any that the build runs is observed, unless Python is told to ignore its variables
+            counts = is_beside_sources and not is_under(path, build.packaged) and not _TESTS.search(path)
+        if counts:
+            found.add(path)
+    return found
+
+
+def _copied(build: Build) -> set[str]:
+    """The files that were, or would now be, copied from the packages."""
+    if build.editable:
+        endings = tuple(f"/{module}" for module in build.copied)
         # Cython and mypyc compile plain modules too, and the result is imported in their place.
-        return found + [re.sub(r"\.[^/]*$", ".py", path) for path in extensions]
-    if packaged:
-        return found + _under(listing, packaged)
-    return found + [path for path in listing if path.endswith(".py") and not path.startswith("test")]
+        compiled = {re.sub(r"\.[^/]*$", ".py", path) for path in build.outputs if path.endswith((".so", ".pyd"))}
+        return {path for path in build.listing if path in compiled or f"/{path}".endswith(endings)}
+    if build.packaged and build.observation:
+        return {path for path in build.listing if is_under(path, build.packaged) and _is_source(path)}
+    modules = {path for path in build.listing if path.endswith(".py") and not path.startswith("test")}
+    return modules | {path for path in build.listing if is_under(path, build.packaged) and _is_source(path)}
 
 
-def top_level(listing: list[str], packaged: list[str]) -> list[str]:
-    """The top-level packages and modules. A new one is missing from a wheel, and from some editable installs."""
-    parents = {os.path.dirname(path) for path in packaged}
-    found = [top[0] for top in filter(None, map(_TOP_LEVEL.match, listing))]
+def _may_join(build: Build, used: set[str]) -> set[str]:
+    """Files whose mere presence counts, since a pattern or a search for packages would take in a new one."""
+    parents = {posixpath.dirname(path) for path in build.packaged} - {""}
+    tops = [top[0] for top in filter(None, map(_TOP_LEVEL.match, build.listing))]
     # A new module beside the tests is far more often a script.
-    return [top for top in found if top.endswith("/") or os.path.dirname(top) in parents - {""}]
+    found = {top for top in tops if top.endswith("/") or posixpath.dirname(top) in parents}
+    copied_folders = {posixpath.dirname(path) for path in used if not is_under(path, build.packaged)} - {""}
+    kinds = {(posixpath.dirname(path), Path(path).suffix) for path in used if not path.endswith(".py")}
+    # Its pattern for sources may have matched nothing so far.
+    may_start_compiling = "setup.py" in build.listing and not (build.observation and build.observation.ran_programs)
+    for path in build.listing:
+        is_alike = "/" in path and (posixpath.dirname(path), posixpath.splitext(path)[1]) in kinds
+        is_beside_used = is_under(path, copied_folders) and not is_under(path, build.packaged)
+        may_be_compiled = may_start_compiling and is_compiler_input(path) and not _TESTS.search(path)
+        if (is_alike or is_beside_used or may_be_compiled) and _is_source(path):
+            found.add(path)
+    return found
 
 
-def of_dependency(listing: list[str], *, editable: bool) -> list[str]:
-    """The build inputs of a dependency that is a folder."""
-    if editable:
-        return [*_compiler_inputs(listing), *METADATA]
-    return [path for path in listing if not path.endswith((*EXTENSIONS, ".pyc")) and path[0] != "."]
+def _whole(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size}@{status.st_mtime_ns}" if status.st_size > _LARGE else files.file_digest(path)
 
 
-def extensions_in(root: Path, packaged: list[str]) -> dict[str, int]:
-    """The compiled modules in the checkout, with their times. git usually ignores them."""
-    paths = [path for top in packaged for path in (root / top).rglob("*")]
-    paths += [path for parent in {(root / top).parent for top in packaged} | {root} for path in parent.glob("*")]
-    compiled = (path for path in paths if path.name.endswith(EXTENSIONS) and path.is_file())
-    return {Path(os.path.relpath(path, root)).as_posix(): path.stat().st_ctime_ns for path in compiled}
+def _version_lines(path: Path) -> str:
+    return files.digest(b"\n".join(_VERSION_LINE.findall(path.read_bytes())))
+
+
+def _assignments(path: Path) -> str:
+    import ast
+
+    module = syntax.parse(files.read_text(path, errors="replace"))
+    statements = [node for node in module.body if isinstance(node, ast.Assign | ast.AnnAssign)] if module else []
+    return fingerprint.of_value(list(map(ast.dump, statements)))
+
+
+def _asked_for_metadata(build: Build, used: set[str]) -> tuple[set[str], set[str]]:
+    """The packaged modules that an editable build only read for a version, and those that it ran for constants."""
+    seen = build.observation
+    if seen is None or not build.editable:
+        return set(), set()
+    modules = {path for path in used if path.endswith(".py") and is_under(path, build.packaged)}
+    top_level = {*build.packaged, *(f"{top}/__init__.py" for top in build.packaged)}
+    makes_code = seen.ran_programs or any(is_under(path, build.packaged) for path in filter(_is_source, seen.wrote))
+    return (modules & top_level) - seen.executed, set() if makes_code else modules & seen.executed
+
+
+def fingerprints(build: Build, before: Mapping[str, Fingerprint] | None) -> dict[str, Fingerprint]:
+    """By path, without the metadata and requirements files. `before` are the last ones for the same observation."""
+    root, seen = build.project.root, build.observation
+    used, copied = _used(build), _copied(build)
+    for_version, for_constants = _asked_for_metadata(build, used - copied)
+    whole = (used - for_version - for_constants) | copied
+    if seen is None or seen.ran_programs:
+        whole |= _open_to_programs(build)
+    found = dict.fromkeys(sorted(_may_join(build, used)), _IS_THERE)
+    for paths, digest in ((for_version, _version_lines), (for_constants, _assignments), (whole, _whole)):
+        found |= fingerprint.of_files(root, sorted(paths), before=before, digest=digest)
+    if seen and seen.asked_git and "version" not in files.table(build.project.pyproject, "project"):
+        found["the latest git tag"] = Fingerprint(0, 0, tree.git(root, "describe", "--tags", "--abbrev=0") or "")
+    return {path: entry for path, entry in found.items() if path not in build.outputs and path not in METADATA}

@@ -32,7 +32,7 @@ _NOT_FOR_FETCHING = ("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE_NEWER", "UV_REQ
 def variables(place: Place, given: Mapping[str, str]) -> dict[str, str]:
     """The variables with which uv runs in a place."""
     if place.shares_host_programs:
-        return dict(given)
+        return place.trusting_git({**place.installer_defaults, **given})
     ours = {"UV_CACHE_DIR": place.inside(place.project.work_dir / "uv-cache"), "UV_PYTHON_DOWNLOADS": "never"}
     return place.trusting_git({**ours, **given})  # a build may read its version from git
 

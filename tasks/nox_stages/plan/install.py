@@ -29,6 +29,7 @@ class InstallPlan(msgspec.Struct, frozen=True, kw_only=True):
     lock: bool = False  # whether the versions come from the back end's lock file, if the project has one
     resolution: str = "highest"
     prerelease: bool = False
+    set_index: tuple[str, ...] = ()  # those of `settings.index` that the dependency set names
     refresh_daily: bool = False
     installs_project: bool = True
     own_dependencies: bool = False  # those of the project, as opposed to those of its tests
@@ -82,6 +83,7 @@ def plan_install(project: Project, variant: Variant, label: str | None = None, *
         lock=dep_set.lock and wants_highest,
         resolution=dep_set.resolution,
         prerelease=dep_set.prerelease,
+        set_index=listed(dep_set.index),
         refresh_daily=wants_highest and not dep_set.lock,
         installs_project=project.is_package,
         own_dependencies=not install.no_deps,

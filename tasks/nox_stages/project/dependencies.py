@@ -3,6 +3,15 @@
 import msgspec
 
 
+class Member(msgspec.Struct, frozen=True, kw_only=True):
+    """A member of a uv workspace whose root is no project, and so stands for all of them."""
+
+    path: str
+    is_package: bool
+    groups: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+
+
 class TestDependencies(msgspec.Struct, frozen=True, kw_only=True):
     __test__ = False  # or pytest would collect it
 
@@ -12,4 +21,5 @@ class TestDependencies(msgspec.Struct, frozen=True, kw_only=True):
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
+    members: tuple[Member, ...] = ()
     awaits_python: bool = False  # incomplete: find them again once the interpreter is known

@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-import msgspec
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from nox_stages.project import declared, syntax
+from nox_stages.project import declared, syntax, uv_defaults
 from nox_stages.project.dependencies import TestDependencies
 from nox_stages.project.interpreter import Interpreter
 from nox_stages.project.project import Project
@@ -36,14 +36,29 @@ _NOT_FOUND = TestDependencies(origin="nowhere (no test group, extra, requirement
 
 def find(project: Project, install: Install, python: Interpreter | None) -> TestDependencies:
     if _is_set(install):
-        return _from_settings(project, install)
+        found = _from_settings(project, install)
+        return replace(found, members=uv_defaults.members(project, found.groups, ()))
+    found = _search(project, python)
+    # A conda environment brings the developers' tools itself.
+    follows_uv = "default-groups" in project.tool("uv") if install.brings_python else uv_defaults.uses_uv(project)
+    if follows_uv and (defaults := uv_defaults.default_groups(project, found)):
+        named = f"uv's default groups ({', '.join(defaults)})"
+        origin = named if found is _NOT_FOUND else f"{found.origin} and {named}"
+        found = replace(found, origin=origin, groups=(*found.groups, *defaults))
+    if members := uv_defaults.members(project, found.groups, TEST_NAMES):
+        origin = "the workspace's members" if found is _NOT_FOUND else f"{found.origin} and the workspace's members"
+        found = replace(found, origin=origin, members=members)
+    return found
+
+
+def _search(project: Project, python: Interpreter | None) -> TestDependencies:
     found = next(_candidates(project, python), _NOT_FOUND)
     # Where [project] does not say what the code needs, requirements.txt usually does.
     is_described = "project" in project.pyproject or (project.is_package and found is not _NOT_FOUND)
     if is_described or not (project.root / _PLAIN_FILE).is_file() or _PLAIN_FILE in found.requirements:
         return found
     origin = _PLAIN_FILE if found is _NOT_FOUND else f"{_PLAIN_FILE} and {found.origin}"
-    return msgspec.structs.replace(found, origin=origin, requirements=(_PLAIN_FILE, *found.requirements))
+    return replace(found, origin=origin, requirements=(_PLAIN_FILE, *found.requirements))
 
 
 def files_read(project: Project, install: Install) -> list[str]:
@@ -74,10 +89,7 @@ def _candidates(project: Project, python: Interpreter | None) -> Iterator[TestDe
 
 def _from_settings(project: Project, install: Install) -> TestDependencies:
     groups, extras, requirements = install.groups or (), install.extras or (), install.requirements or ()
-    defined = [*files.table(project.pyproject, "dependency-groups")]
-    if "dev-dependencies" in project.tool("uv"):  # uv's older way to write the group
-        defined.append("dev")
-    _require_defined("groups", groups, defined)
+    _require_defined("groups", groups, uv_defaults.defined_groups(project))
     metadata = files.table(project.pyproject, "project")
     if metadata and "optional-dependencies" not in files.strings(metadata.get("dynamic")):
         _require_defined("extras", extras, list(files.table(metadata, "optional-dependencies")))

@@ -25,8 +25,8 @@ class Install(Sources, frozen=True, kw_only=True):
     env: Variables = {}
     timeout: Seconds = 3600
     verify: Text | None = None
-    torch_backend: Text | None = None
     # `false` lets one stage do without what the others inherit.
+    torch_backend: Text | bool = False
     conda: Text | bool = False
     pixi: Text | bool = False
 

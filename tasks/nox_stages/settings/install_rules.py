@@ -9,6 +9,8 @@ from nox_stages.settings.rules import Violation, missing_relative_paths
 
 def violations(root: Path, stage: Stage, written: dict[str, object]) -> Iterator[Violation]:
     install = stage.install
+    if install.torch_backend is True:
+        yield "install.torch-backend", 'must name a build, such as "cpu" or "auto"'
     if install.conda is True:
         yield "install.conda", 'must name a file, such as "environment.yml"'
     if install.pixi is True:

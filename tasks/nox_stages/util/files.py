@@ -3,7 +3,6 @@
 import os
 import shutil
 import stat
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,11 @@ def display_path(path: Path, seen_from: Path | None = None) -> str:
     """Format a path for a message: relative to `seen_from` (by default the current folder) if it is inside."""
     folder = seen_from or Path.cwd()
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else str(path)
+
+
+def relative(path: Path, folder: Path) -> str:
+    """A path from a folder, with forward slashes. It may begin with `..`."""
+    return Path(os.path.relpath(path, folder)).as_posix()
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -46,13 +50,10 @@ def read_text(path: Path, limit: int = 4 * MEGABYTE, errors: str = "strict") -> 
 
 
 def parse_toml(text: str, name: str) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    import tomli  # unlike the tomllib of Pythons before 3.15, it reads TOML 1.1, as uv and pixi do
 
     try:
-        return tomllib.loads(text)
+        return tomli.loads(text)
     except ValueError as error:
         raise StageError(f"{name} is not valid TOML: {error}") from None
     except RecursionError:

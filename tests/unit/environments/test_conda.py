@@ -11,6 +11,7 @@ from nox_stages.places.host import Host
 from nox_stages.plan.invocation import Policy
 from nox_stages.project import conda_file
 from nox_stages.runner.planning import plan_here
+from nox_stages.util import console
 from nox_stages.util.errors import StageError
 
 CONDA, PIXI = 'install.conda = "env/ci.yml"\n', 'install.pixi = "test"\n'
@@ -60,6 +61,26 @@ def test_the_pip_section_is_read_from_the_files_own_folder(here):
     assert tests.extras == ("io",)
     lines = ["-r ../../../env/more.txt", "-e ./libs/a[x]", "b @ git+https://h/b.git", "c>=1"]
     assert here.read(tests.requirements[-1]).splitlines() == lines
+
+
+def test_a_variable_in_a_channel_or_the_pip_section_comes_from_the_shell_and_is_never_printed(here, monkeypatch):
+    text = "channels: ['https://h/t/${OUR_TOKEN}/main']\ndependencies:\n- pip: ['-i https://${LOGIN}@h']"
+    with pytest.raises(StageError, match="a channel needs the variable OUR_TOKEN, which is not set"):
+        asked(here, "", text)
+    monkeypatch.setenv("OUR_TOKEN", "tk-0815-4711")
+    monkeypatch.setenv("LOGIN", "someone")
+    assert asked(here, "", text)[0][:2] == ["--channel", "https://h/t/tk-0815-4711/main"]
+    assert "0815" not in console.redacted("tk-0815-4711")
+    backend, place, plan = planned(here, CONDA, text)
+    assert backend.installer_env(place, plan)["LOGIN"] == "someone"
+
+
+def test_a_pixi_manifest_may_be_in_toml_1_1(here):
+    backend, place, plan = planned(here, PIXI, "")
+    here.write(
+        {"pixi.toml": '[environments]\ntest = {\n  features = ["a"],\n}\n[feature.a]\ndependencies.python = "3.9"'}
+    )
+    assert backend.pinned_python(place.project, plan.install.settings) == "3.9"
 
 
 def test_selectors_and_plain_lists(here):

@@ -1,12 +1,15 @@
 """Which changes make an environment stale, and what they are called."""
 
 import pytest
+from msgspec.structs import replace
 
 from nox_stages.commands.configuration import load_project
 from nox_stages.environments import inputs
+from nox_stages.environments.observed import Observation
 from nox_stages.environments.uv import UvBackend
 from nox_stages.plan.install import plan_install
 from nox_stages.settings.matrix import Variant
+from projects import Project
 
 PYPROJECT = """
 [project]
@@ -50,12 +53,20 @@ FILES = {
 }
 
 
-def gathered(folder, env=None, extensions=(), deps="default"):
+COMPILING = Observation(
+    read=frozenset(["deps/base.txt", "README.md", "bin/train", "src/calc/__init__.py", "src/calc/a.json", "local.cfg"]),
+    executed=frozenset(["build_tools/flags.py"]),
+    ran_programs=True,
+)
+COPYING = replace(COMPILING, ran_programs=False)
+
+
+def gathered(folder, env=None, deps="default", seen=COMPILING, copied=(), **more):
     project = load_project(folder.root)
     plan = plan_install(project, Variant("unit", None, deps), existing=False)
-    return inputs.gather(
-        UvBackend(), project, plan, env or {}, packaged=["src/calc"], extensions=list(extensions), before=None
-    )
+    observations = {".": seen, "libs/linked": Observation()}
+    last = inputs.LastBuild(packaged=["src/calc"], copied=list(copied), observations=observations)
+    return inputs.gather(UvBackend(), project, plan, env or {}, last=last, **more)
 
 
 def verdict(before, now):
@@ -87,6 +98,14 @@ def verdict(before, now):
         ("deps/base.txt", "", "six", "update: deps/base.txt changed"),
         ("bin/train", "", "#", "update: bin/train changed"),
         ("src/calc/table.json", "", "{}", "update: src/calc/table.json changed"),
+        ("csrc/kernel.tpp", "", "//", "update: csrc/kernel.tpp changed"),
+        ("csrc/generate.py", "", "#", "update: csrc/generate.py changed"),
+        ("templates/gemm.jinja", "", "#", "update: templates/gemm.jinja changed"),
+        (".cargo/config.toml", "", "#", "update: .cargo/config.toml changed"),
+        ("src/calc/__init__.py", "", "__version__ = '2'", "update: src/calc/__init__.py changed"),
+        ("src/calc/__init__.py", "", "LIMIT = 2", None),
+        ("tests/data/sample.json", "", "{}", None),
+        (".github/workflows/test.yml", "", "#", None),
         ("README.md", "", "#", None),
         ("src/second/__init__.py", "", "", "update: src/second/ changed"),
         ("pyproject.toml", '"ruff"', '"mypy"', None),
@@ -105,7 +124,8 @@ def verdict(before, now):
     ],
 )
 def test_an_edit(fresh, path, old, new, expected):
-    before = gathered(fresh.write(FILES))
+    fresh.write(FILES).git("init", "--quiet")
+    before = gathered(fresh)
     text = FILES.get(path, "")
     assert verdict(before, gathered(fresh.write({path: text.replace(old, new) if old else text + new}))) == expected
 
@@ -129,20 +149,74 @@ def test_a_variable(fresh, name, matters):
 @pytest.mark.parametrize("path", ["src/calc/__init__.py", "src/calc/table.json", "src/second.py"])
 def test_a_wheel_is_stale_after_any_edit_to_what_it_copies(fresh, path):
     before = gathered(fresh.write({**FILES, "pyproject.toml": PYPROJECT.replace('"editable"', '"wheel"')}))
-    assert verdict(before, gathered(fresh.write({"tests/test_a.py": "#", "src/calc/built.so": ""}))) is None
+    assert (
+        verdict(before, gathered(fresh.write({"tests/test_a.py": "#", "src/calc/built.cpython-311-darwin.so": ""})))
+        is None
+    )
     assert verdict(before, gathered(fresh.write({path: "#"}))) == f"update: {path} changed"
 
 
-def test_a_module_that_was_compiled_is_watched(fresh):
-    extensions = ["src/calc/__init__.cpython-311-x86_64-linux-gnu.so"]
-    before = gathered(fresh.write(FILES), extensions=extensions)
-    now = gathered(fresh.write({"src/calc/__init__.py": "#"}), extensions=extensions)
-    assert verdict(before, now) == "update: src/calc/__init__.py changed"
+@pytest.mark.parametrize("how", [{"outputs": ["src/calc/ops.cpython-311-darwin.so"]}, {"copied": ["calc/ops.py"]}])
+def test_a_module_that_an_editable_build_compiled_or_copied_is_watched(fresh, how):
+    before = gathered(fresh.write({**FILES, "src/calc/ops.py": ""}), **how)
+    assert verdict(before, gathered(fresh.write({"src/calc/ops.py": "#"}), **how)) == "update: src/calc/ops.py changed"
 
 
-def test_c_files_are_only_data_to_a_backend_that_cannot_compile(fresh):
-    before = gathered(fresh.make({}))
-    assert verdict(before, gathered(fresh.write({"tests/sample.c": ""}))) is None
+@pytest.mark.parametrize(
+    ("path", "matters"),
+    [
+        ("deps/base.txt", True),
+        ("local.cfg", True),  # looked for, and ignored by git
+        ("bin/another", True),
+        ("src/calc/b.json", True),
+        ("csrc/kernel.cu", False),
+        ("src/calc/model.yaml", False),
+        ("written-by-a-test.out", False),
+    ],
+)
+def test_a_build_that_ran_no_program_depends_on_what_it_used_or_would_take_in(fresh, path, matters):
+    fresh.write({**FILES, ".gitignore": "local.cfg"}).git("init", "--quiet")
+    before = gathered(fresh, seen=COPYING)
+    found = verdict(before, gathered(fresh.write({path: "x"}), seen=COPYING))
+    assert found == (f"update: {path} changed" if matters else None)
+
+
+def test_a_package_that_setup_py_imports_counts_by_its_constants_unless_programs_ran(fresh):
+    def after(text, seen):
+        seen = replace(seen, executed=frozenset(["src/calc/__init__.py"]))
+        before = gathered(fresh.write(FILES), seen=seen)
+        return bool(verdict(before, gathered(fresh.write({"src/calc/__init__.py": text}), seen=seen)))
+
+    assert [after("def f(): ...", COPYING), after("N = 1", COPYING), after("def f(): ...", COMPILING)] == [
+        False,
+        True,
+        True,
+    ]
+
+
+def test_sources_beside_the_project_count_where_its_build_points_there(fresh):
+    fresh.write({"python/setup.py": "sources = ['../core/a.cpp']", "core/a.tpp": "", "core/docs.md": ""}).commit()
+    inner = Project(fresh.root / "python")
+    before = gathered(inner)
+    fresh.write({"core/a.tpp": "//", "core/docs.md": "#"})
+    assert verdict(before, gathered(inner)) == "update: ../core/a.tpp changed"
+
+
+def test_a_version_from_git_follows_tags_and_not_commits(fresh):
+    seen = Observation(asked_git=True)
+    fresh.write(FILES).commit()
+    fresh.git("tag", "v1")
+    before = gathered(fresh, seen=seen)
+    fresh.commit()
+    assert verdict(before, gathered(fresh, seen=seen)) is None
+    fresh.git("tag", "v2")
+    assert verdict(before, gathered(fresh, seen=seen)) == "update: the latest git tag changed"
+
+
+def test_a_variable_that_the_build_reads(fresh):
+    before = gathered(fresh.write(FILES), read_variables=["USE_CUDA", "PATH"])
+    now = gathered(fresh, {"USE_CUDA": "1", "PATH": "/bin", "OTHER": "1"}, read_variables=["USE_CUDA", "PATH"])
+    assert verdict(before, now) == "anew: the variable USE_CUDA changed"
 
 
 def test_a_file_that_setup_py_reads_its_dependencies_from(fresh):

@@ -215,7 +215,8 @@ class PrefixBackend(ManagedBackend):
         from nox_stages.environments.uv.commands import Commands
 
         self.refuse_unsupported(place.project, plan)
-        on_top = Commands(place, plan.install, folder_of(place, plan), self.python(place, plan))
+        env = self.installer_env(place, plan)
+        on_top = Commands(place, plan.install, folder_of(place, plan), self.python(place, plan), env)
         return [[self._shown_program(place), *self.create_args(place, plan)], *on_top.shown()]
 
     def doctor_topics(self, project: Project) -> dict[str, Callable[[], list[str]]]:

@@ -2,7 +2,7 @@
 
 commands.py lists uv's commands, builder.py runs them, and local.py finds what they read from disk, which is watched for
 changes. The builder is imported only when something must be built. Other back ends use these three to install the
-project on top of what they made.
+project on top of what they made. pins.py, lock.py and set_index.py decide which versions come from where.
 """
 
 import sys
@@ -72,7 +72,8 @@ class UvBackend(ManagedBackend):
     def install_commands(self, place: Place, plan: Plan) -> list[list[str]]:
         from nox_stages.environments.uv.commands import Commands
 
-        return Commands(place, plan.install, folder_of(place, plan), self.python(place, plan)).shown()
+        env = self.installer_env(place, plan)
+        return Commands(place, plan.install, folder_of(place, plan), self.python(place, plan), env).shown()
 
     def installer_env(self, place: Place, plan: Plan) -> dict[str, str]:
         return uv_program.variables(place, place.translate_variables(plan.installer_variables))

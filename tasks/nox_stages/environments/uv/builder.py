@@ -5,11 +5,13 @@ import shlex
 import time
 from pathlib import Path
 
-from nox_stages.environments import uv_program
+from nox_stages.environments import observed, uv_program
 from nox_stages.environments.installer import BuildTarget, install_hook
-from nox_stages.environments.interpreter_info import OLDEST, InterpreterInfo, probe
+from nox_stages.environments.interpreter_info import InterpreterInfo, probe
 from nox_stages.environments.uv import commands, inheritance, local
 from nox_stages.environments.uv.commands import Commands, Step
+from nox_stages.environments.uv.pins import Pins
+from nox_stages.environments.uv.set_index import OTHER_SOURCES, SetIndex
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan import variables
 from nox_stages.project import declared
@@ -19,8 +21,8 @@ from nox_stages.util.errors import StageError
 from nox_stages.util.process import ProcessResult
 from nox_stages.util.progress import show_progress
 
-_TEST_TOOL = re.compile(r"(pytest|coverage)([^a-z0-9]|$)", re.I)
-_HAS_LOWER_BOUND = re.compile(r"\w[^;@]*(>|~=|==)")
+# Our own lists are often empty, and `--pre` is given on the command line.
+_OUR_OWN_DOING = re.compile(r"does not contain any dependencies|`--pre`|pylock")
 _HARMLESS_PIP_VARIABLES = (
     "PIP_DISABLE_PIP_VERSION_CHECK",
     "PIP_ROOT_USER_ACTION",
@@ -38,7 +40,8 @@ class Builder:
         self._python = place.inside(python)
         self._scripts = place.inside(python.parent)
         self._lock = local.lock_file(place.project, plan)
-        self._commands = Commands(place, plan, folder, python)
+        self._commands = Commands(place, plan, folder, python, target.env)
+        self._kept: list[str] = []
         self._env = {"DIST_EXTRA_CONFIG": place.inside(folder / "setuptools.cfg"), **target.env}
         # setuptools would otherwise put old objects and deleted modules from build/ into the wheel.
         # The path is relative, since dependencies that are built from source read this setting too.
@@ -67,22 +70,32 @@ class Builder:
         console.say(f"test dependencies come from {self._plan.tests.origin}{versions}")
 
     def _fill(self, site: Path) -> InterpreterInfo:
-        plan = self._plan
+        plan, steps = self._plan, self._commands
         self._write("setuptools.cfg", ["[build]", f"build_base = {self._build_base.as_posix().replace('%', '%%')}"])
-        self._write(commands.PROJECT_NAME, [self._place.project.name])
-        self._write_pins()
-        for step in self._commands.install():
+        self._write(
+            commands.PROJECT_NAME, [self._place.project.name, *(target.project.name for target in steps.targets)]
+        )
+        set_index = SetIndex(self._target, steps, self._version_in_set_index) if plan.set_index else None
+        if set_index:
+            set_index.before_install(self._kept)
+        Pins(self._target, steps, self._run).write()
+        for step in (*steps.from_locked_indexes(self._kept), *steps.install()):
             self._run(step)
         install_hook(site)
         info = self._probe()
         if plan.settings.no_deps and info.layout and self._add_extras(info.layout):
             info = self._probe()
         self._check_kept_packages(info)
+        self._require_asked_versions(info)
+        if set_index:
+            set_index.after_install(info, self._kept)
         return info
 
     def rebuild_project(self, before: InterpreterInfo) -> InterpreterInfo:
         self._warn_of_pip_variables()
-        self._reinstall(before.layout.name if before.layout else None)
+        step = self._commands.project(rebuild=True)
+        reinstall = f"--reinstall-package={before.layout.name}" if before.layout else "--reinstall"
+        self._run(Step(step.purpose, [*step.args, reinstall]))
         info = self._probe()
         self._check_kept_packages(info)
         return info
@@ -90,10 +103,22 @@ class Builder:
     def _probe(self) -> InterpreterInfo:
         """Describes the environment, once the project is installed in the mode that was asked for."""
         info = probe(self._place, self._python, self._target.env)
-        if self._plan.settings.mode == "wheel" and info.layout and info.layout.editable:
-            self._reinstall(info.layout.name)  # `-e .` in a requirements file wins the first time
+        own = info.own_projects(self._place) if self._plan.settings.mode == "wheel" else []
+        if editables := {
+            installed.name: project.root for project, installed in own if installed and installed.editable
+        }:
+            self._run(self._commands.as_wheels(editables))
             info = probe(self._place, self._python, self._target.env)
         return info
+
+    def _require_asked_versions(self, info: InterpreterInfo) -> None:
+        """An override in uv's settings silently wins over any requirement."""
+        for unmet in inheritance.unmet_requirements(info, self._plan.settings.packages, ()):
+            if declared.name_of(unmet.name) not in self._kept:
+                raise StageError(
+                    f"the settings ask for {unmet.name}{unmet.wanted}, and uv installed {unmet.version}. "
+                    "Look for it in uv's `override-dependencies` and in UV_OVERRIDE."
+                )
 
     def _check_kept_packages(self, info: InterpreterInfo) -> None:
         """Reports the requirements that go unmet because uv left a package alone."""
@@ -124,10 +149,6 @@ class Builder:
         if ignored := sorted(name for name in shell if name.startswith("PIP_") and name not in _HARMLESS_PIP_VARIABLES):
             console.warn(f"uv ignores {', '.join(ignored)}. If the install needs them, set uv's own (UV_...).")
 
-    def _reinstall(self, name: str | None) -> None:
-        step = self._commands.project(rebuild=True)
-        self._run(Step(step.purpose, [*step.args, f"--reinstall-package={name}" if name else "--reinstall"]))
-
     def _add_extras(self, project: InstalledProject) -> bool:
         """Under `no-deps`, installs the extras that only the built project lists. Returns whether there were any."""
         if self._place.project.states_dependencies:
@@ -145,6 +166,7 @@ class Builder:
         return next(path for pattern in patterns for path in self._folder.glob(pattern))
 
     def _keep(self, packages: list[str]) -> None:
+        self._kept = packages
         self._write(commands.INHERITED, packages)
         if self._plan.settings.torch_backend and "torch" in packages:
             console.warn("`install.torch-backend` does not choose torch here: it is installed already, and stays")
@@ -155,76 +177,47 @@ class Builder:
         if self._place.scripts == "bin":
             inheritance.copy_programs(inherited, self._folder / "bin", self._python)
 
-    def _write_pins(self) -> None:
-        plan, step = self._plan, self._commands.pins()
-        if plan.pins is not None:
-            self._write(commands.PINS, list(plan.pins))
-        elif step and plan.resolution != "highest":
-            # The test tools are left out, as an old pytest's dependencies would rule out a recent pytest.
-            self._write(commands.TOOLS, list(OLDEST))
-            self._write(commands.DIRECT, self._direct_test_dependencies())
-            self._run(step)
-            lines = declared.read_requirements(self._folder / commands.PINS)
-            self._write(commands.PINS, [line for line in lines if "==" in line and not _TEST_TOOL.match(line)])
-        elif step and self._lock:
-            self._run(step)
-            self._override_locked_commits(self._place.project.root / self._lock)
-
-    def _override_locked_commits(self, lock: Path) -> None:
-        """Turns locked git commits into overrides. As constraints they conflict with a branch that has moved on."""
-        lines = declared.read_requirements(self._folder / commands.PINS)
-        from_git = [line for line in lines if " @ git+" in line]
-        # An override drops the extras that were asked for, and the lock lists exactly those.
-        packages = files.parse_toml(files.read_text(lock, 100 * files.MEGABYTE), lock.name) if from_git else {}
-        extras = {
-            entry["name"]: ",".join(entry.get("optional-dependencies", ())) for entry in packages.get("package", ())
-        }
-        commits = [line.replace(" @ ", f"[{extras.get(declared.name_of(line), '')}] @ ", 1) for line in from_git]
-        self._write(commands.COMMITS, commits)
-        pins = [line for line in lines if line not in from_git]
-        self._write(commands.PINS, list(map(_in_any_build, pins)) if self._plan.settings.torch_backend else pins)
-
-    def _direct_test_dependencies(self) -> list[str]:
-        """The test dependencies that have a lower bound. One without would go back to its first release."""
-        project, tests = self._place.project, self._plan.tests
-        lists = declared.with_included(project.root, tests.requirements, constraints=False)
-        lines = [
-            *tests.packages,
-            *self._plan.settings.packages,
-            *declared.in_groups(project, tests.groups),
-            *declared.in_extras(project, tests.extras),
-            *(line for path in lists for line in declared.read_requirements(path)),
-        ]
-        return [
-            line
-            for line in lines
-            if _HAS_LOWER_BOUND.match(line) and not _TEST_TOOL.match(line) and declared.name_of(line) != project.name
-        ]
+    def _version_in_set_index(self, name: str) -> str | None:
+        self._write(commands.DIRECT, [name])
+        step = self._commands.look_up(name)
+        result = self._attempt(
+            step, {key: value for key, value in self._env.items() if not OTHER_SOURCES.fullmatch(key)}
+        )
+        if result.ok:
+            return result.stdout.partition("==")[2].split()[0]
+        output = " ".join(result.output.split())
+        if "not found in the package registry" in output and "could not be queried" not in output:
+            return None
+        raise self._failure(step, result)
 
     def _remove_build_folders(self) -> None:
         project = self._place.project
         for root in (project.root, *(dependency.path for dependency in local.dependencies(project, self._plan))):
             files.remove(root / self._build_base)
 
-    def _run(self, step: Step) -> None:
+    def _attempt(self, step: Step, env: dict[str, str]) -> ProcessResult:
         place = self._place
-        self._remove_build_folders()  # left by an interrupted build
         uv = uv_program.installer_in(place, variables.values(self._target.plan.installer_variables))
+        logging, observer = observed.start(place, self._folder)
         with show_progress(step.purpose) as progress:
-            result = run_tool(
+            return run_tool(
                 place,
                 [uv, *step.args],
-                self._env,
+                env | logging,
                 self._deadline - time.monotonic(),
                 # With no isolation the build runs its tools, such as cmake and ninja, from the environment.
-                prepend={"PATH": self._scripts},
+                prepend={"PATH": self._scripts, **observer},
                 on_output=progress.feed,
             )
+
+    def _run(self, step: Step) -> None:
+        self._remove_build_folders()  # left by an interrupted build
+        result = self._attempt(step, self._env)
         if not result.ok:
             raise self._failure(step, result)
         self._remove_build_folders()
         for warning in re.findall(r"^warning: .*", result.output, re.M):
-            if "does not contain any dependencies" not in warning:  # our own lists are often empty
+            if not _OUR_OWN_DOING.search(warning):
                 console.warn(f"uv's {warning}")
 
     def _failure(self, step: Step, result: ProcessResult) -> StageError:
@@ -238,8 +231,3 @@ class Builder:
         if "unexpected argument" in result.stderr and (required := uv_program.other_required(self._place.project)):
             advice = f"This install needs uv {uv_program.OLDEST} or newer: raise `required-version` ({required})."
         return StageError(f"{step.purpose} failed: uv {result.how}, and its output above says why. {advice}".strip())
-
-
-def _in_any_build(pin: str) -> str:
-    """`torch==2.9.0+cu128` without its build, which `install.torch-backend` chooses."""
-    return re.sub(r"\+[\w.]+", "", pin, count=1) if commands.OF_TORCH_BUILD.fullmatch(declared.name_of(pin)) else pin

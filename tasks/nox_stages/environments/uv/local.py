@@ -38,7 +38,7 @@ def _existing_path(root: Path, text: str) -> Path | None:
     return path if text and os.path.exists(path) else None
 
 
-def _requirement_lines(project: Project, plan: InstallPlan) -> list[str]:
+def requirement_lines(project: Project, plan: InstallPlan) -> list[str]:
     named = [*plan.tests.requirements, *plan.tests.constraints, *plan.settings.constraints]
     return [line for path in declared.with_included(project.root, named) for line in declared.read_requirements(path)]
 
@@ -67,16 +67,17 @@ def _named_paths(folder: Path, requirements: Iterable[str]) -> Iterator[LocalDep
             yield LocalDependency(path, bool(match[1]))
 
 
-def _members_in_use(project: Project, requirements: list[str]) -> list[LocalDependency]:
+def _members_in_use(project: Project, plan: InstallPlan, requirements: list[str]) -> list[LocalDependency]:
     """The members of the workspace that the requirements lead to."""
     top = workspace.root_of(project.root)
     folders = [top, *workspace.members(top, workspace.settings_in(top))]
     unused = {member.name: member for member in map(project.at, folders) if member.name not in ("", project.name)}
     wanted = [*map(declared.name_of, requirements)] if project.states_dependencies else [*unused]
+    editable = plan.settings.mode == "editable" or top != project.root  # its own members are tested as it is
     found = []
     while wanted:
         if member := unused.pop(wanted.pop(), None):
-            found.append(LocalDependency(member.root, True))
+            found.append(LocalDependency(member.root, editable))
             wanted += map(declared.name_of, declared.in_metadata(member)) if member.states_dependencies else unused
     return sorted(found, key=lambda dependency: dependency.path)
 
@@ -88,13 +89,14 @@ def dependencies(project: Project, plan: InstallPlan) -> list[LocalDependency]:
         *declared.in_groups(project, plan.tests.groups),
         *plan.tests.packages,
         *plan.settings.packages,
-        *_requirement_lines(project, plan),
+        *requirement_lines(project, plan),
+        *(project.at(project.root / member.path).name for member in plan.tests.members),
     ]
     top = workspace.root_of(project.root)
     pending = [
         *_path_sources(project.root, project.tool("uv")),
         *_path_sources(top, workspace.settings_in(top)),
-        *_members_in_use(project, requirements),
+        *_members_in_use(project, plan, requirements),
         *_named_paths(project.root, requirements),
     ]
     found: list[LocalDependency] = []
@@ -111,7 +113,7 @@ def _indexes(project: Project, plan: InstallPlan, env: Mapping[str, str]) -> lis
     """The indexes and `find-links` that are folders."""
     named = [*plan.settings.find_links, *env.get("UV_FIND_LINKS", "").split(",")]
     named += files.strings(project.tool("uv").get("find-links"))
-    named += [option[1] for option in filter(None, map(_SOURCE_OPTION.fullmatch, _requirement_lines(project, plan)))]
+    named += [option[1] for option in filter(None, map(_SOURCE_OPTION.fullmatch, requirement_lines(project, plan)))]
     from_variables = [index for name in _INDEXES_IN_VARIABLES for index in env.get(name, "").split()]
     named += [re.sub(r"^[\w.-]+=", "", index) for index in (*listed(plan.settings.index), *from_variables)]
     return [path for text in named if (path := _existing_path(project.root, text))]

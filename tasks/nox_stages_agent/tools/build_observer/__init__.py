@@ -1,0 +1,1 @@
+"""This folder is on PYTHONPATH while the installer runs."""
