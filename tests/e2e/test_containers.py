@@ -16,13 +16,14 @@ from pathlib import Path
 import pytest
 
 import machine
+import nox_stages
 import services
 from gpu_playback import nvidia_uuid, write_tool
 from nox_stages.commands.configuration import load_project
 from nox_stages.places.oci.images import image_name
 from nox_stages.settings.container import Container
 from nox_stages_agent import system
-from projects import PASSING, Project, eventually
+from projects import PASSING, Project, Running, eventually
 from users import UsersProject, users_folder
 
 # "service" is the docker client in front of podman's service.
@@ -225,6 +226,43 @@ def test_a_vendors_packages_are_used_and_never_replaced(project):
         assert "1 passed" in project.run_pasted("e2e")
     finally:
         engine(project, "rmi", project.run("e2e")["inputs"]["image_id"])
+
+
+def test_the_tests_of_a_ci_job_in_the_image_see_what_they_see_in_a_local_container(project):
+    image = VENDOR_IMAGE.replace(
+        "PATH=/opt/vendor/bin:/usr/bin:/bin", "PYTHONPATH=/opt/libraries LD_LIBRARY_PATH=/opt/so"
+    )
+    test = """
+        import json, os, sys, six
+
+        def test_looks():
+            variables = {name: value.replace(sys.prefix, "ENV") for name, value in os.environ.items()}
+            seen = {"variables": variables, "six": six.__file__, "user": os.getuid(), "path": sys.path[:3]}
+            with open("seen.json", "w") as file:
+                json.dump(seen, file)
+    """
+    name = f"localhost/nox-stages-job-{project.label}"
+    files = {"tests/e2e/test_it.py": test, "image/Containerfile": image, "image/vendor.py": VENDOR_SETUP}
+    project.make(files, stage(project, image=name, python="/opt/vendor/bin/python", more="ci.in-container = true"))
+    assert engine(project, "build", "--quiet", f"--tag={name}", str(project.root / "image"))
+    try:
+        project.nox("-s", "e2e", "--", "--stage-seed=1", CI="true")
+        local = json.loads(project.read("seen.json"))
+        # As a runner starts a job. This machine's Nox stands in for the one that uvx would install.
+        of_nox = {sys.prefix, sys.base_prefix, *map(str, Path(nox_stages.__file__).parents[1:2])}
+        mounts = [f"--volume={folder}:{folder}:ro" for folder in of_nox] + [f"--volume={project.root}:{project.root}"]
+        of_runner = ["HOME=/github/home", "CI=true", "GITHUB_ACTIONS=true", "RUNNER_OS=Linux", "DEPLOY_TOKEN=hidden"]
+        options = [*machine.online(), "--user=0", *mounts, *(f"--env={variable}" for variable in of_runner)]
+        start = [project.engine, "run", "--rm", *options, f"--workdir={project.root}", f"--entrypoint={sys.executable}"]
+        command = [*start, name, "-m", "nox", "-s", "e2e", "--", "--stage-host", "--stage-seed=1"]
+        Running(command, project.root, project.env, "").finish()
+    finally:
+        engine(project, "rmi", name)
+    in_job = json.loads(project.read("seen.json"))
+    for seen in (local, in_job):
+        for of_this_launch in ("HOSTNAME", "COLUMNS"):
+            seen["variables"].pop(of_this_launch, None)
+    assert in_job == local and local["variables"]["PYTHONPATH"] == "/opt/libraries"
 
 
 def test_an_images_copy_of_the_project_and_its_users_packages(project):

@@ -63,6 +63,7 @@ def test_a_source_that_cannot_be_had_is_named_before_any_install(fresh, theirs):
     rev = theirs.commit()
     cases = {
         settings(theirs.root, "main"): "a full commit id",
+        settings(theirs.root, "mian").replace("rev =", "branch ="): "it has no such branch",
         settings(theirs.root, "1" * 40): "it has no such commit",
         settings(theirs.root / "gone", rev): "Check `source.git`",
         settings("../theirs", rev, tests="check"): "Did you mean checks?",
@@ -88,3 +89,19 @@ def test_the_gate_accepts_another_platforms_skip_and_counts_only_runs_that_it_as
     assert "under the threshold of 70%" in project.nox("-s", "ci-gate", ok=False)
     assert project.covered() == {"one"}
     assert "The gate passes" in project.nox("-s", "ci-gate", GITHUB_EVENT_NAME="push")
+
+
+def test_a_branch_is_followed_and_its_commit_is_replayed_and_can_be_agreed_on(make, theirs, tmp_path):
+    first = theirs.commit()
+    project = make(OURS, settings(theirs.root, "main").replace("rev =", "branch ="))
+    project.env |= {"OWN": "own-value"}
+    project.nox("-s", "upstream")
+    assert project.run("upstream")["inputs"]["source_commit"] == first
+    project.nox("-s", "ci-jobs", GITHUB_EVENT_NAME="push", GITHUB_OUTPUT=str(tmp_path / "outputs"))
+    agreed = (tmp_path / "outputs").read_text().partition("commits=")[2]
+
+    second = theirs.write({"checks/test_theirs.py": "def test_is_apart():\n    assert False\n"}).commit()
+    project.nox("-s", "replay", "--", project.folders("upstream")[0].name)
+    project.nox("-s", "upstream", NOX_STAGES_COMMITS=agreed)
+    project.nox("-s", "upstream", ok=False)
+    assert project.run("upstream")["inputs"]["source_commit"] == second

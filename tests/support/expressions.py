@@ -20,6 +20,7 @@ _FUNCTIONS = {
     "cancelled": lambda: False,
     "contains": _contains,
     "startsWith": lambda text, start: _folded(text).startswith(_folded(start)),
+    "format": lambda text, *values: text.format(*map(_folded, values)),
     "fromJSON": json.loads,
     "toJSON": lambda value: json.dumps(value, indent=2),
 }

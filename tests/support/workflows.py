@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from fnmatch import fnmatch
+from importlib.metadata import version
 from pathlib import Path
 
 import yaml
@@ -16,6 +17,7 @@ from projects import Project, Running
 
 WORKFLOW = ".github/workflows/stages.yml"
 PINNED = 'ci.requirement = "nox-stages @ git+https://git.example/nox-stages@v1"\n'
+FROM_NOX = f"--from nox=={version('nox')}"
 TOOLS = Path(sys.executable).parent
 
 
@@ -65,8 +67,13 @@ def variables_for(context, folder):
     return names | {"GITHUB_EVENT_PATH": str(folder / "event.json")}
 
 
-def starts(entry, github, needs=None):
-    return bool(expressions.expand(entry.get("if", "${{ true }}"), {"github": github, "needs": needs or {}}))
+def starts(entry, github, needs=None, inputs=None):
+    contexts = {"github": github, "needs": needs or {}, "inputs": inputs or {}}
+    return bool(expressions.expand(entry.get("if", "${{ true }}"), contexts))
+
+
+def variables_of(workflow, inputs=None):
+    return {name: value or "" for name, value in expressions.expand(workflow["env"], {"inputs": inputs or {}}).items()}
 
 
 class Runner:
@@ -152,7 +159,7 @@ class Runner:
             "GITHUB_OUTPUT": str(output),
             "GITHUB_STEP_SUMMARY": str(clone.root.parent / "summary.md"),
         }
-        env = clone.env | github | self.workflow["env"] | {"PATH": f"{TOOLS}:{clone.env['PATH']}"} | variables
+        env = clone.env | github | variables_of(self.workflow) | {"PATH": f"{TOOLS}:{clone.env['PATH']}"} | variables
         passed, self.outputs[job] = True, ""
         for step in entry["steps"]:
             if starts(step, self._github) if "if" in step else passed:  # each of our conditions holds after a failure

@@ -1,7 +1,8 @@
 """When a job runs, as plain values. The gate evaluates them, and a provider writes them in its own language.
 
 A job runs if any of its triggers matches the event, unless the event is a pull request to which one of its exclusions
-applies. Names are compared without regard to case, since not every service can tell case apart.
+applies. Where a run names its stages, those names take the place of the triggers.
+Names are compared without regard to case, since not every service can tell case apart.
 """
 
 from typing import Literal
@@ -10,6 +11,8 @@ import msgspec
 
 from nox_stages.ci.events import NAMED_KINDS, TAG_PREFIX, Event, EventKind
 from nox_stages.settings.ci import Ci
+
+DEFAULT_FORK_LABEL = "safe-to-test"
 
 
 class Trigger(msgspec.Struct, frozen=True):
@@ -55,9 +58,13 @@ class Conditions(msgspec.Struct, frozen=True):
     triggers: tuple[Trigger, ...] | None  # None is every event that starts the pipeline
     exclusions: tuple[Exclusion, ...]
     otherwise: str  # the reason where no trigger matches
+    stages: tuple[str, ...]  # the names by which a run can choose the job
 
     def why_off(self, event: Event) -> Off | None:
-        if self.triggers is not None and not any(trigger.matches(event) for trigger in self.triggers):
+        if event.stages:
+            if not set(self.stages).intersection(event.stages):
+                return Off("this run chose other stages")
+        elif self.triggers is not None and not any(trigger.matches(event) for trigger in self.triggers):
             return Off(self.otherwise)
         applying = (one.off for one in self.exclusions if all(fact.holds(event) for fact in one.facts))
         return next(applying, None) if event.kind == "pull-request" else None
@@ -85,7 +92,7 @@ def _exclusions(ci: Ci, *, is_hosted: bool) -> list[Exclusion]:
     if ci.skip_drafts:
         found.append(Exclusion((Fact("draft"),), Off("the pull request is a draft", "draft")))
     if not (is_hosted if ci.forks is None else ci.forks):
-        if label := ci.fork_label:
+        if label := ci.fork_label or (DEFAULT_FORK_LABEL if ci.forks is None else None):
             off = Off(f"the pull request is from a fork, and lacks the label {label}", "approval")
             found.append(Exclusion((Fact("fork"), Fact("no-label", label)), off))
         else:
@@ -93,7 +100,7 @@ def _exclusions(ci: Ci, *, is_hosted: bool) -> list[Exclusion]:
     return found
 
 
-def conditions_of(ci: Ci, *, is_hosted: bool) -> Conditions:
+def conditions_of(stage: str, ci: Ci, *, is_hosted: bool) -> Conditions:
     """`is_hosted` says whether the job's runner is one of the service's own, disposable machines."""
     named = tuple(dict.fromkeys(trigger for name in ci.on or () for trigger in triggers_named(name, ci)))
     names = [f"the schedule {name}" if name in ci.schedules else name for name in ci.on or ()]
@@ -102,6 +109,26 @@ def conditions_of(ci: Ci, *, is_hosted: bool) -> Conditions:
         triggers=None if ci.on is None else named,
         exclusions=tuple(_exclusions(ci, is_hosted=is_hosted)) if has_pull_requests else (),
         otherwise=f"it runs only on {', '.join(names)}",
+        stages=(stage,),
+    )
+
+
+def any_of(choices: list[Conditions]) -> Conditions:
+    """Conditions that hold whenever one of these does. With none, they hold for every event."""
+    triggers: dict[Trigger, None] = {}
+    for choice in choices:
+        triggers |= dict.fromkeys(choice.triggers or ())
+    for_requests = [
+        choice for choice in choices if choice.triggers is None or Trigger("pull-request") in choice.triggers
+    ]
+    exclusions = for_requests[0].exclusions if for_requests else ()
+    return Conditions(
+        triggers=tuple(triggers) if choices and all(choice.triggers for choice in choices) else None,
+        exclusions=tuple(
+            shared for shared in exclusions if all(shared in choice.exclusions for choice in for_requests)
+        ),
+        otherwise="",
+        stages=tuple(dict.fromkeys(stage for choice in choices for stage in choice.stages)),
     )
 
 

@@ -12,16 +12,19 @@ EventKind = Literal["pull-request", "merge-queue", "push", "tag", "manual", "sch
 NAMED_KINDS: dict[str, EventKind] = {kind: kind for kind in get_args(EventKind) if kind != "schedule"}
 TAG_PREFIX = "tag:"
 EVENT_VARIABLE = "NOX_STAGES_EVENT"
+STAGES_VARIABLE = "NOX_STAGES_ONLY"
 
 
 class Event(msgspec.Struct, frozen=True):
     kind: EventKind = "pull-request"
     name: str = ""  # the tag, or the schedule's name or cron line
+    stages: tuple[str, ...] = ()  # those that a person or another workflow chose, whatever their `ci.on`
     # Of a pull request:
     labels: tuple[str, ...] = ()
     is_draft: bool = False
     is_from_fork: bool = False
     target_branch: str | None = None
+    target_commit: str | None = None  # where the checkout's remote may not be the target's repository
     # The change is what `head` has beyond `base`. With no base, any file may have changed.
     base: str | None = None
     head: str | None = "HEAD"  # None is the working tree

@@ -10,9 +10,11 @@ from nox_stages.ci import providers
 from nox_stages.ci.events import Event
 from nox_stages.ci.pipeline import CiJob
 from nox_stages.ci.selection import Selection
+from nox_stages.plan.run_id import stage_of_folder
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
 from nox_stages.report.document import Section
+from nox_stages.report.inspection import RunProblem
 from nox_stages.results import store
 from nox_stages.results.record import RED, Run
 from nox_stages.settings.matrix import Variant
@@ -23,6 +25,8 @@ class JobReview(msgspec.Struct, frozen=True):
     """The outcome of matching the stored runs to the expected jobs."""
 
     failures: list[str]  # one message for each job that did not pass
+    allowed: dict[str, str]  # the same by title, for those with `ci.allow-failure`
+    excused: set[str]  # the ids of those jobs' runs
     counted: list[Run]  # the runs that belong to an expected job
     uncounted: list[Run]
 
@@ -31,11 +35,15 @@ def diff_base(project: Project, event: Event) -> str | None:
     """The revision for `report.diff-fail-under`, which applies to pull requests only: their target branch."""
     if project.settings.report.diff_fail_under is None or event.kind != "pull-request":
         return None
+    if event.target_commit:
+        return event.target_commit
     return f"origin/{event.target_branch}" if event.target_branch else project.settings.defaults.ci.default_branch
 
 
 def judges_coverage(project: Project, selection: Selection) -> bool:
     """Whether the thresholds apply: not if all that measures is switched off, nor in a second service's gate."""
+    if selection.event.stages:  # the thresholds are for the stages together
+        return False
     main = providers.named(project.settings.defaults.ci.provider).key
     if any(job.provider == main for job in selection.elsewhere):
         return False
@@ -84,7 +92,8 @@ def _job_failure(job: CiJob, runs: dict[str, list[Run]], commit: str | None, res
         reasons += wrong
         to_repeat += [session] if wrong else []
     if result != "success":
-        reasons.append(f"its job {_ending(result)}")
+        waited = f", as it needs {short_list(job.ci.needs)}" if result == "skipped" and job.ci.needs else ""
+        reasons.append(f"its job {_ending(result)}{waited}")
     if not reasons:
         return None
     args = ("--stage-host",) if job.stage_image else ()
@@ -105,7 +114,9 @@ def review_jobs(
     for run in runs:
         if not run.overridden:
             candidates[store.variant_of(run), run.inputs.label].append(run)
-    failures, counted, explained = [], set[str](), set[str]()
+    failures, allowed = [], dict[str, str]()
+    counted, excused = set[str](), set[str]()
+    explained = {file_ids[job.id] for job in jobs if job.ci.allow_failure}
     for job in jobs:
         found = {
             session: _runs_of(job.shard, candidates[row.variant, job.label])
@@ -113,7 +124,11 @@ def review_jobs(
         }
         counted.update(run.id for some in found.values() for run in some)
         own_result = results.get(job.id, "success") if file_ids[job.id] == job.id else "success"
-        if failure := _job_failure(job, found, commit, own_result, selection.event):
+        failure = _job_failure(job, found, commit, own_result, selection.event)
+        if job.ci.allow_failure:
+            excused.update(run.id for some in found.values() for run in some)
+            allowed |= {job.title: escape_unprintable(failure)} if failure else {}
+        elif failure:
             failures.append(failure)
             explained.add(file_ids[job.id])
     expected = {file_ids[job.id] for job in jobs}
@@ -122,9 +137,17 @@ def review_jobs(
             failures.append(f"the job {name} {_ending(result)}. See its log, and run it again.")
     return JobReview(
         list(map(escape_unprintable, failures)),
+        allowed,
+        excused,
         [run for run in runs if run.id in counted],
         [run for run in runs if run.id not in counted],
     )
+
+
+def is_excused(problem: RunProblem, selection: Selection, review: JobReview) -> bool:
+    """Whether a problem is with the run of a job that may fail. Of an unreadable run, only the stage is known."""
+    jobs = [job for job in selection.jobs if job.name == stage_of_folder(problem.folder)]
+    return problem.folder in review.excused or (bool(jobs) and all(job.ci.allow_failure for job in jobs))
 
 
 def _by_reason(everything: list[CiJob], reason_for: Callable[[CiJob], str | None]) -> list[tuple[str, str]]:
@@ -142,7 +165,12 @@ def _by_reason(everything: list[CiJob], reason_for: Callable[[CiJob], str | None
 
 
 def _off(selection: Selection, *causes: str) -> list[tuple[str, str]]:
-    reasons = {job: off.reason for job, off in selection.off.items() if off.cause in causes}
+    optional = {job.id for job in selection.jobs if job.ci.allow_failure}
+    reasons = {}
+    for job, off in selection.off.items():
+        cause = "settings" if job in optional else off.cause  # nothing waits for a job that may fail
+        if cause in causes:
+            reasons[job] = off.reason
     return _by_reason([*selection.jobs, *selection.elsewhere], lambda job: reasons.get(job.id))
 
 
@@ -174,6 +202,7 @@ def report_sections(project: Project, selection: Selection, review: JobReview, f
     services = {job.id: providers.named(job.provider).name for job in selection.elsewhere}
     lists = {
         "Why the gate fails": failures,
+        "Jobs that failed, as `ci.allow-failure` allows": list(review.allowed.values()),
         "Stages that were held back from a fork": held_back(selection),
         "Stages that are switched off": [f"{what} is switched off: {reason}" for what, reason in off],
         "Stages that another gate judges": [

@@ -48,13 +48,22 @@ def without_blanks(table: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if value not in (None, "", {}, [])}
 
 
+def merged(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge by key, and any other value of `theirs` wins."""
+    result = dict(ours)
+    for key, value in theirs.items():
+        is_table = isinstance(value, dict) and isinstance(ours.get(key), dict)
+        result[key] = merged(ours[key], value) if is_table else value
+    return result
+
+
 def as_yaml(data: dict[str, Any]) -> str:
     """The text of a generated YAML file, with its header."""
     try:
         text: str = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10**6)
     except yaml.representer.RepresenterError as error:
         raise StageError(
-            f"YAML has no value such as {error.args[-1]}, in one of your `ci` steps. Put it in quotes."
+            f"YAML has no value such as {error.args[-1]}, in one of your `ci` steps or jobs. Put it in quotes."
         ) from None
     return _HEADER + text
 
@@ -75,7 +84,30 @@ def _read(path: Path) -> str:
 
 
 def is_generated(path: Path) -> bool:
-    return _read(path).startswith(_MARKER)
+    return _read(path).lstrip("-\n ").startswith(_MARKER)
+
+
+def earlier_text(path: Path) -> str:
+    """What was generated at that path before, with the project's changes. Empty if nothing was."""
+    return _read(path) if path.is_file() and is_generated(path) else ""
+
+
+def _normalized(node: object) -> object:
+    """Formatters differ in how they write what is empty, and in the last line break of a text."""
+    if isinstance(node, dict):
+        return {key: _normalized(value) for key, value in node.items()} or ""
+    if isinstance(node, list):
+        return list(map(_normalized, node))
+    return "" if node in (None, "null", "~") else str(node).strip()
+
+
+def _meaning(text: str, name: str) -> object:
+    try:
+        return _normalized(yaml.load(text, yaml.BaseLoader))  # as text, since YAML 1.1 would read `on` as true
+    except (yaml.YAMLError, RecursionError) as error:
+        raise StageError(
+            f"{name} is not valid YAML: {error}\nRun `nox -s ci-generate`, and commit the result."
+        ) from None
 
 
 def write(file: GeneratedFile) -> None:
@@ -90,12 +122,13 @@ def write(file: GeneratedFile) -> None:
 
 
 def check(file: GeneratedFile) -> None:
-    """Fail, showing a diff, unless the file on disk is up to date."""
+    """Fail, showing a diff, unless the file on disk means the same, however it is laid out."""
     name = files.display_path(file.path)
     if not file.path.exists():
         raise StageError(f"{name} is missing. Run `nox -s ci-generate`, and commit the result.")
-    actual, expected = _read(file.path).split("\n"), file.text.split("\n")
+    actual, expected = _meaning(_read(file.path), name), _meaning(file.text, name)
     if actual != expected:
-        console.show("\n".join(difflib.unified_diff(actual, expected, name, "from the settings", lineterm="")))
+        before, after = (yaml.dump(data, Dumper=_Dumper, width=10**6).split("\n") for data in (actual, expected))
+        console.show("\n".join(difflib.unified_diff(before, after, name, "from the settings", lineterm="")))
         raise StageError(f"{name} is out of date. Run `nox -s ci-generate`, and commit the result.")
     console.say(f"{name} is up to date", "good")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from nox_stages import places
-from nox_stages.ci import providers
+from nox_stages.ci import needs, providers
 from nox_stages.ci.conditions import conditions_of
 from nox_stages.ci.pipeline import GATE, LISTING, CiJob
 from nox_stages.ci.rules import shareable_axes
@@ -100,6 +100,7 @@ def plan_jobs(project: Project) -> list[CiJob]:
                     system=_system(runner, stage),
                     shard=shard,
                     stage_image=places.spec_for(stage).ci_job_image if stage.ci.in_container else None,
-                    conditions=conditions_of(stage.ci, is_hosted=provider.is_hosted(runner)),
+                    conditions=conditions_of(name, stage.ci, is_hosted=provider.is_hosted(runner)),
                 )
+    needs.check(settings, providers.named(None).key)
     return list(jobs.values())

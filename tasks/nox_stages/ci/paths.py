@@ -8,19 +8,20 @@ from pathlib import Path
 
 import msgspec
 
+from nox_stages import places
 from nox_stages.ci import patterns
 from nox_stages.ci.events import Event
 from nox_stages.ci.pipeline import CiJob
-from nox_stages.plan.install import plan_install
+from nox_stages.environments import input_files
 from nox_stages.project import tree
 from nox_stages.project.project import Project
-from nox_stages.settings.container import Container
 from nox_stages.settings.rules import named_paths
 from nox_stages.util.errors import StageError
 from nox_stages.util.text import short_list
 
 # A renamed file counts under both names, and a submodule counts whatever the repository's settings say.
 _DIFF = "-c diff.relative=false diff --name-only -z --no-renames --no-ext-diff --ignore-submodules=dirty"
+_OF_THE_TEST_RUN = ("conftest.py", "pytest.ini", "pytest.toml", "tox.ini", "setup.cfg", ".coveragerc")
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -80,11 +81,10 @@ def settings_files(project: Project, job: CiJob) -> list[str]:
     named = [pair for row in job.rows for pair in named_paths(project.settings, row.stage, row.variant.deps)]
     others = [path for key, path in named if key not in ("tests", "ignore")]
     for row in job.rows:
-        container, conda = row.stage.container, row.stage.install.conda
-        others += [one for one in (isinstance(container, Container) and container.build, conda) if isinstance(one, str)]
-        others += ["pixi.toml", "pixi.lock"] if row.stage.install.pixi else []
-        others += plan_install(project, row.variant, existing=False).tests.requirements
-    found = ["pyproject.toml", project.noxfile.name, "setup.py", "setup.cfg", "uv.lock", *others]
+        others += input_files(project, row.variant, row.label)
+        others += [path for key, path in places.spec_for(row.stage).named_paths() if key != "container.context"]
+    of_pytest = [name for name in _OF_THE_TEST_RUN if (project.root / name).exists()]
+    found = ["pyproject.toml", project.noxfile.name, *others, *of_pytest]
     return [path for path in dict.fromkeys(found) if not os.path.isabs(path)]
 
 

@@ -2,26 +2,41 @@
 
 import math
 import posixpath
+import re
 import shlex
 from pathlib import Path
 
 import msgspec
 
 from nox_stages.ci.conditions import Conditions, Trigger, triggers_named
+from nox_stages.plan.install import plan_install
 from nox_stages.project.project import Project
-from nox_stages.settings.ci import Checkout, Ci
+from nox_stages.settings.ci import GROUP_PREFIX, Checkout, Ci
 from nox_stages.settings.model import Stage
 from nox_stages.settings.settings import Row
+from nox_stages.util import files
 
 GATE, LISTING = "gate", "ci-jobs"  # the ids of the jobs that run no stage
 GATE_MINUTES = 60
 _SPARE_MINUTES = 15
 _MAX_MINUTES = 5 * 24 * 60
+INSTALL_GIT = (
+    "command -v git || { apt-get update && apt-get install --yes --no-install-recommends git ca-certificates; } || "
+    "dnf install -y git || yum install -y git || apk add git || zypper --non-interactive install git"
+)
 
 
 def shell_word(text: str) -> str:
     """Quote an argument. Nox's names hold single quotes, which `shlex.quote` would make hard to read."""
     return f'"{text}"' if "'" in text and not set(text) & set('"$`\\!') else shlex.quote(text)
+
+
+def runs_on(runner: tuple[str, ...]) -> str | list[str] | dict[str, object]:
+    """A runner as the settings write it."""
+    if runner and runner[0].startswith(GROUP_PREFIX):
+        group, *labels = runner
+        return {"group": group.removeprefix(GROUP_PREFIX), **({"labels": labels} if labels else {})}
+    return runner[0] if len(runner) == 1 else list(runner)
 
 
 class CiJob(msgspec.Struct, frozen=True, kw_only=True):
@@ -82,6 +97,10 @@ class CiJob(msgspec.Struct, frozen=True, kw_only=True):
         seconds = sum(one.timeout + one.install.timeout + (one.device_wait if one.devices else 0) for one in stages)
         return min(math.ceil(seconds / 60) + _SPARE_MINUTES, _MAX_MINUTES)
 
+    def cache_id(self, folders: str) -> str:
+        """Equal for the jobs that share these folders. A stage with a `source` shares them with no other."""
+        return files.digest(f"{self.name if self.stage.source else ''} {folders}".encode())[:8]
+
     @property
     def filters_paths(self) -> bool:
         return bool(self.ci.paths or self.ci.paths_ignore)
@@ -93,6 +112,33 @@ class Pipeline(msgspec.Struct, frozen=True):
     repository: Path  # the root of the repository that contains the project
     nox_command: list[str]  # runs the pinned Nox on a runner
     ci: Ci  # for the pipeline as a whole, and its gate
+
+    def environments(self, job: CiJob) -> str:
+        """A name for what a job installs. Jobs with the same one share uv's cache, of which a repository holds few."""
+        names = {plan_install(self.project, row.variant, row.label, existing=False).name for row in job.rows}
+        name = "+".join(sorted(names))
+        if job.image or len(name) > 60 or not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+            return files.digest(f"{name} {job.image}".encode())[:12]
+        return name
+
+    def needs_git(self, job: CiJob) -> bool:
+        """Whether a job's image must have git before anything is fetched."""
+        # Equal for all jobs with an image, so that the gate can group them without knowing `nox_command`.
+        return bool(job.image) and self._uses_git
+
+    @property
+    def _uses_git(self) -> bool:
+        if any("git+" in arg for arg in self.nox_command):
+            return True
+        in_images = (job for job in self.jobs if job.image)
+        return any(
+            job.stage.source or job.ci.checkout.submodules or "git" in job.ci.packages_for("linux") for job in in_images
+        )
+
+    def shares_commit(self, job: CiJob) -> bool:
+        """Whether a job must follow `source.branch` to the same commit as other jobs."""
+        follows_branch = any(row.stage.source and row.stage.source.branch for row in job.rows)
+        return follows_branch and sum(other.name == job.name for other in self.jobs) > 1
 
     def path(self, *parts: str) -> str:
         """A path of the project, from the root of its repository."""

@@ -21,6 +21,7 @@ class Provider(ABC):
     key: str  # as in `ci.provider`
     name: str  # as shown in messages
     default_runners: Mapping[str, tuple[str, ...]]  # by operating system, in order of preference
+    path: str  # of the generated file, from the repository's root
     own_files: tuple[str, ...]  # patterns for what defines its pipelines, from the repository's root
     checks_drafts_apart = False  # whether a draft's passing gate is kept from counting once the draft is ready
 
@@ -60,8 +61,12 @@ class Provider(ABC):
         """For each job's id, its id in the pipeline file, where one entry may stand for several jobs."""
         return {job.id: job.id for job in jobs}
 
-    def publish_jobs(self, env: Mapping[str, str], listing: str, off: list[str]) -> None:  # noqa: B027
-        """Pass the JSON of `ci-jobs`, and the file's ids that need not run, to later jobs, if the service can."""
+    def has_outputs(self, env: Mapping[str, str]) -> bool:
+        """Whether this job can pass values to later ones."""
+        return False
+
+    def publish_jobs(self, env: Mapping[str, str], listing: str, off: list[str], commits: str) -> None:  # noqa: B027
+        """Pass on the JSON of `ci-jobs`, the file's ids that need not run, and the heads of the sources' branches."""
 
 
 def parse_run_number(text: str) -> int | None:

@@ -1,6 +1,7 @@
 """Builds the command with which a runner starts Nox, together with the nox-stages that the project pinned."""
 
 import re
+from importlib.metadata import requires, version
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -61,7 +62,24 @@ def _nox_stages_args(text: str, root: Path, where: str) -> list[str]:
     return ["--with", text]
 
 
-def nox_command(project: Project, script_dependencies: list[str]) -> list[str]:
+def _is_nox(text: str) -> bool:
+    requirement = _parsed(text)
+    return requirement is not None and canonicalize_name(requirement.name) == "nox"
+
+
+def _pinned_nox(script_dependencies: list[str], earlier_text: str) -> str:
+    """The noxfile's pin, else the one that the generated file has, else the Nox that is running."""
+    for text in filter(_is_nox, script_dependencies):
+        if "==" in text or "@" in text:
+            return text
+    asked = [Requirement(text) for text in (*script_dependencies, *(requires(_PACKAGE) or ())) if _is_nox(text)]
+    for candidate in (*re.findall(r"--from nox==(\d+(?:\.\d+)*)\s", earlier_text)[:1], version("nox")):
+        if all(requirement.specifier.contains(candidate, prereleases=True) for requirement in asked):
+            return f"nox=={candidate}"
+    return str(asked[0])
+
+
+def nox_command(project: Project, script_dependencies: list[str], earlier_text: str) -> list[str]:
     """The `uvx` command that runs Nox. `script_dependencies` come from the noxfile's script metadata."""
     in_script = f"the script metadata of {project.noxfile.name}"
     pinned = next(filter(_is_nox_stages, script_dependencies), None)
@@ -79,4 +97,4 @@ def nox_command(project: Project, script_dependencies: list[str]) -> list[str]:
             _check_text(text, in_script)
             args += ["--with", text]
     noxfile = [] if project.noxfile.name == "noxfile.py" else ["-f", project.noxfile.name]
-    return ["uvx", *args, "nox", *noxfile]
+    return ["uvx", "--from", _pinned_nox(script_dependencies, earlier_text), *args, "nox", *noxfile]

@@ -65,6 +65,9 @@ def _names(ci: Ci) -> Iterator[Violation]:
     for key, names in secrets.items():
         if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in names):
             yield key, "takes the name of a secret, such as HF_TOKEN, and not its value"
+    for name in ci.jobs:
+        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name) or name in ("gate", "ci-gate", "ci-jobs", "ci-generate"):
+            yield f"ci.jobs.{name}", "needs a name of its own, of up to 40 lowercase letters, digits, - and _"
     for package in ci.packages_for(None):
         if not re.fullmatch(r"[a-zA-Z0-9][\w+.:=~@/-]*", package, re.ASCII):
             yield "ci.system-packages", f"{package!r} is not the name of a package"
@@ -101,5 +104,5 @@ def violations(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
     for found in (_events(stage), _filters(ci), _names(ci), _job(stage, own)):
         yield from found
     if is_written(own, "ci.provider"):  # the gate's keys are for the top-level provider
-        stage = replace(stage, ci=replace(ci, gate_runner=None, gate_setup=None, gate_after=()))
+        stage = replace(stage, ci=replace(ci, gate_runner=None, gate_setup=None, gate_after=(), jobs={}))
     yield from providers.named(ci.provider).check_settings(stage)

@@ -7,13 +7,13 @@ import msgspec
 
 from nox_stages.ci import paths, providers
 from nox_stages.ci.conditions import Off, triggers_named
-from nox_stages.ci.events import EVENT_VARIABLE, Event, stated_event
+from nox_stages.ci.events import EVENT_VARIABLE, STAGES_VARIABLE, Event, stated_event
 from nox_stages.ci.jobs import plan_jobs
 from nox_stages.ci.pipeline import CiJob
 from nox_stages.ci.provider import Provider
 from nox_stages.project.project import Project
 from nox_stages.util import console
-from nox_stages.util.errors import StageError
+from nox_stages.util.errors import StageError, did_you_mean
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -37,7 +37,10 @@ def current_event(project: Project, env: Mapping[str, str]) -> tuple[Provider | 
     """The service that is running this process, and its event, as far as they are known."""
     found = ((provider, event) for provider in providers.PROVIDERS if (event := provider.event(env)))
     provider, event = next(found, (None, None))
-    return provider, stated_event(env, project.settings.defaults.ci) or event
+    event = stated_event(env, project.settings.defaults.ci) or event
+    if chosen := tuple(env.get(STAGES_VARIABLE, "").lower().split()):
+        event = msgspec.structs.replace(event or Event("manual"), stages=chosen)
+    return provider, event
 
 
 def _assumed_event(project: Project, env: Mapping[str, str]) -> Event:
@@ -52,11 +55,21 @@ def _check_schedule(project: Project, event: Event) -> None:
     """Otherwise a schedule that was changed in one place only would pass without the stages that it is for."""
     ci = project.settings.defaults.ci
     known = [trigger for name in ci.schedules for trigger in triggers_named(name, ci)]
-    if event.kind == "schedule" and known and not any(trigger.matches(event) for trigger in known):
+    if event.kind == "schedule" and not event.stages and known and not any(trigger.matches(event) for trigger in known):
         raise StageError(
             f"the schedule {event.name!r} is not in `ci.schedules`, so it is unknown which stages must run. "
             "Add it there."
         )
+
+
+def _check_chosen(event: Event, jobs: list[CiJob]) -> None:
+    names = list(dict.fromkeys(job.name for job in jobs))
+    for name in event.stages:
+        if name not in names:
+            raise StageError(
+                f'this run chose "{name[:80]}", which is no stage of this pipeline.{did_you_mean(name, names)} '
+                f"Name some of these, with spaces between them: {' '.join(names)}"
+            )
 
 
 def select(project: Project, env: Mapping[str, str]) -> Selection:
@@ -66,6 +79,7 @@ def select(project: Project, env: Mapping[str, str]) -> Selection:
     everything = plan_jobs(project)
     # A service that no job names is running a pipeline of the project's own, which stands for all of them.
     jobs = [job for job in everything if provider and job.provider == provider.key] or everything
+    _check_chosen(event, jobs)
 
     @cache
     def change() -> paths.Change | None:
@@ -79,7 +93,8 @@ def select(project: Project, env: Mapping[str, str]) -> Selection:
     for job in jobs:
         why = job.conditions.why_off(event)
         # A job that the change cannot touch need not wait for anything.
-        if (why is None or why.cause != "settings") and job.filters_paths and (known := change()):
+        may_run = why is None or why.cause != "settings"
+        if may_run and job.filters_paths and not event.stages and (known := change()):
             untouched = paths.why_untouched(project, job, known, providers.named(job.provider).own_files)
             why = Off(untouched) if untouched else why
         if why:

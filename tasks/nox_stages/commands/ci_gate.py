@@ -5,7 +5,15 @@ import os
 from msgspec.structs import replace
 
 from nox_stages.ci import artifacts, job_results
-from nox_stages.ci.gate import diff_base, held_back, judges_coverage, report_sections, review_jobs, still_to_run
+from nox_stages.ci.gate import (
+    diff_base,
+    held_back,
+    is_excused,
+    judges_coverage,
+    report_sections,
+    review_jobs,
+    still_to_run,
+)
 from nox_stages.ci.selection import select
 from nox_stages.plan.invocation import Invocation
 from nox_stages.project import tree
@@ -14,7 +22,7 @@ from nox_stages.report.builder import ReportBuilder
 from nox_stages.util import console
 from nox_stages.util.ci_log import Annotation
 from nox_stages.util.errors import StageError
-from nox_stages.util.text import plural
+from nox_stages.util.text import plural, short_list
 
 
 def _without_thresholds(invocation: Invocation) -> Invocation:
@@ -34,7 +42,8 @@ def gate(invocation: Invocation) -> None:
         runs = [stored.run for stored in inspection.readable]
         commit = tree.commit(project.root) or invocation.ci.commit
         review = review_jobs(selection, runs, commit, results, file_ids)
-        failures = [*review.failures, *still_to_run(selection), *(problem.text for problem in inspection.problems)]
+        problems = [problem.text for problem in inspection.problems if not is_excused(problem, selection, review)]
+        failures = [*review.failures, *still_to_run(selection), *problems]
         base = None
         try:
             if revision := invocation.options.diff or diff_base(invocation.project, selection.event):
@@ -52,10 +61,15 @@ def gate(invocation: Invocation) -> None:
         sections = report_sections(project, selection, review, failures)
         if failures:
             report.publish("The gate fails", sections, "bad")
-        elif held_back(selection):
-            report.publish("The gate passes without the stages that it held back from a fork", sections, "warn")
         else:
-            report.publish("The gate passes", sections, "good")
+            verdict = "The gate passes"
+            if held_back(selection):
+                verdict += " without the stages that it held back from a fork"
+            if selection.event.stages:
+                verdict += f" for {short_list(selection.event.stages)} alone"
+            if review.allowed:
+                verdict += f", although {short_list(list(review.allowed))} failed"
+            report.publish(verdict, sections, "good" if verdict == "The gate passes" else "warn")
     console.annotate(Annotation("ci-gate", failure) for failure in failures)
     if failures:
         raise StageError("\n".join([f"the gate fails for {plural(len(failures), 'reason')}:", *failures]))

@@ -56,17 +56,20 @@ def _pipelines(project: Project, jobs: list[CiJob]) -> list[tuple[Provider, Pipe
     defaults = project.settings.defaults
     main = providers.named(defaults.ci.provider)
     for key, message in main.check_settings(defaults):
-        if key.startswith("ci.gate-"):  # no stage has checked these if each names its own provider
+        if key.startswith(("ci.gate-", "ci.jobs")):  # no stage has checked these if each names its own provider
             raise StageError(f"{TABLE}.{key}: {message}")
     repository = generated_files.repository_root(project)
-    command = nox_command(project, compat.script_dependencies(project.noxfile))
+    script_dependencies = compat.script_dependencies(project.noxfile)
     found = []
     for provider in providers.PROVIDERS:
         own = [job for job in jobs if job.provider == provider.key]
+        if not own and provider is not main:
+            continue
+        command = nox_command(project, script_dependencies, generated_files.earlier_text(repository / provider.path))
         if provider is main and (own or not jobs):
             found.append((provider, Pipeline(project, own, repository, command, defaults.ci)))
         elif own:  # the gate's keys are not meant for this service, so it runs where the first job does
-            ci = replace(own[0].ci, gate_runner=own[0].runner or None, gate_setup=None, gate_after=())
+            ci = replace(own[0].ci, gate_runner=own[0].runner or None, gate_setup=None, gate_after=(), jobs={})
             found.append((provider, Pipeline(project, own, repository, command, ci)))
     return found
 

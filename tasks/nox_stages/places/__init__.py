@@ -23,7 +23,7 @@ from nox_stages.settings.model import Stage
 from nox_stages.util.errors import did_you_mean
 
 if TYPE_CHECKING:
-    from nox_stages.places.spec import PlaceSpec
+    from nox_stages.places.spec import JobAdditions, PlaceSpec
 
 # With no `container.engine`, the first line's module chooses one.
 _ENGINES = {
@@ -35,15 +35,15 @@ _ENGINES = {
 ENGINE_NAMES = tuple(_ENGINES)
 
 
-def spec_for(stage: Stage, *, on_host: bool = False, in_ci: bool = False) -> "PlaceSpec":
-    """The place that a stage's settings select. `on_host` is `--stage-host`."""
+def spec_for(stage: Stage, *, on_host: bool = False, job: "JobAdditions | None" = None) -> "PlaceSpec":
+    """The place that a stage's settings select. `on_host` is `--stage-host`, and `job` is given in CI."""
     if isinstance(stage.container, Container):
         if not on_host:
             return _container_spec(stage.container)
-        if in_ci and stage.ci.in_container:
+        if job and stage.ci.in_container:
             from nox_stages.places.job_container import JobContainerSpec
 
-            return JobContainerSpec(stage, stage.container)
+            return JobContainerSpec(stage, stage.container, job)
     from nox_stages.places.host import HostSpec
 
     return HostSpec()

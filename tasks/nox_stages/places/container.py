@@ -13,8 +13,6 @@ from nox_stages.settings.container import Container
 from nox_stages.util import console
 from nox_stages.util.errors import StageError
 
-_OF_THE_CI_SERVICE = ("GITHUB_", "RUNNER_", "CI_")  # nobody set these for the tests
-
 
 def python_candidates(container: Container) -> list[str]:
     return [container.python] if container.python else ["python", "python3"]
@@ -79,7 +77,7 @@ class ContainerPlace(Place):
             paths = {piece: self.mounts.inside(Path(piece)) for piece in pieces if self._is_host_path(piece, variable)}
             if all(paths.values()):
                 translated[name] = "".join(paths.get(piece) or piece for piece in pieces)
-            elif variable.is_wanted_by_tests and not name.startswith(_OF_THE_CI_SERVICE):
+            elif variable.is_wanted_by_tests:
                 raise StageError(
                     f"the stage needs {name} from the shell, but it names a path that is not mounted in the container. "
                     f"Add {self.mount_option} PATH:PATH to `container.options`, give it a value in `env`, or unset it."

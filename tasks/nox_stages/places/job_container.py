@@ -8,7 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from glob import glob
 from pathlib import Path
@@ -17,7 +17,7 @@ from types import MappingProxyType
 from nox_stages.places.container import no_python, python_candidates
 from nox_stages.places.host import Host, is_private_to_nox
 from nox_stages.places.place import Place, Variable, with_trusted_checkouts
-from nox_stages.places.spec import PlaceRequest, PlaceSpec
+from nox_stages.places.spec import JobAdditions, PlaceRequest, PlaceSpec
 from nox_stages.project.project import Project
 from nox_stages.settings.container import Container
 from nox_stages.settings.model import Stage
@@ -25,14 +25,12 @@ from nox_stages.util.arguments import option_values
 from nox_stages_agent import redact
 
 _NOT_OF_THE_IMAGE = """
-    CI CI_* GITHUB_* RUNNER_* ACTIONS_* INPUT_* GITLAB_* FF_* DOCKER_AUTH_CONFIG SSH_AUTH_SOCK NOX_* NOXSESSION
-    UV UV_CACHE_DIR UV_PYTHON_INSTALL_DIR UV_RUN_RECURSION_DEPTH _ PWD OLDPWD SHLVL
+    CI SSH_AUTH_SOCK NOX_* NOXSESSION UV UV_CACHE_DIR UV_PYTHON_INSTALL_DIR UV_RUN_RECURSION_DEPTH _ PWD OLDPWD SHLVL
 """.split()
-_GITHUB_HOME = "/github/home"  # the runner puts it in place of the image's
 
 
 def _not_of_the_image(project: Project, stage: Stage) -> list[str]:
-    """Patterns for the service's variables, and for those that the settings give to any job."""
+    """Patterns for the variables of Nox and uvx, and for those that the settings give to any job."""
     patterns = list(_NOT_OF_THE_IMAGE)
     for row in project.settings.distinct_rows():
         patterns += [pattern for pattern in row.stage.pass_env if pattern != "*"]
@@ -43,44 +41,53 @@ def _not_of_the_image(project: Project, stage: Stage) -> list[str]:
     return patterns
 
 
-def _with_own_home(variables: dict[str, str]) -> dict[str, str]:
-    """The image's home folder. git and downloads keep the logins that the job's steps have stored."""
-    if variables.get("HOME") == _GITHUB_HOME and sys.platform != "win32":
+def _own_home(service_home: str) -> dict[str, str]:
+    """The image's home folder. git and downloads keep the logins that the job's steps have stored in the other."""
+    variables = {}
+    if sys.platform != "win32":
         import pwd
 
-        variables["HOME"] = next((user.pw_dir for user in pwd.getpwall() if user.pw_uid == os.getuid()), _GITHUB_HOME)
-        for name, file in {"GIT_CONFIG_GLOBAL": ".gitconfig", "NETRC": ".netrc"}.items():
-            if os.path.exists(f"{_GITHUB_HOME}/{file}"):
-                variables.setdefault(name, f"{_GITHUB_HOME}/{file}")
-        # The job runs as root, and would miss what the image's own user installed with `pip install --user`.
-        user_bases = {Path(folder).parents[1] for folder in glob("/home/*/.local/lib/python*")}
-        if len(user_bases) == 1:
-            variables.setdefault("PYTHONUSERBASE", str(user_bases.pop()))
+        with suppress(KeyError):
+            variables["HOME"] = pwd.getpwuid(os.getuid()).pw_dir
+    for name, file in {"GIT_CONFIG_GLOBAL": ".gitconfig", "NETRC": ".netrc"}.items():
+        if os.path.exists(f"{service_home}/{file}"):
+            variables[name] = f"{service_home}/{file}"
     return variables
 
 
-def image_variables(project: Project, stage: Stage, container: Container, shell: Mapping[str, str]) -> dict[str, str]:
-    added = _not_of_the_image(project, stage)
+def _user_base() -> dict[str, str]:
+    """The job runs as root, and would miss what the image's own user installed with `pip install --user`."""
+    bases = {Path(folder).parents[1] for folder in glob("/home/*/.local/lib/python*")}
+    return {"PYTHONUSERBASE": str(bases.pop())} if len(bases) == 1 and not glob("/root/.local/lib/python*") else {}
+
+
+def _image_variables(project: Project, stage: Stage, container: Container, job: JobAdditions) -> dict[str, str]:
+    added = [*job.variables, *_not_of_the_image(project, stage)]
     variables = {}
-    for name, value in shell.items():
+    for name, value in os.environ.items():
         is_added = any(fnmatchcase(name, pattern) for pattern in added)
         if not (is_added or redact.looks_secret(name, value)):
             variables[name] = value
-    folders = shell.get("PATH", os.defpath).split(os.pathsep)
-    variables["PATH"] = os.pathsep.join(folder for folder in folders if not is_private_to_nox(folder))
-    for assignment in option_values(container.options, "--env", "-e"):  # GitLab takes no options for a container
+    variables["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if not is_private_to_nox(folder))
+    if job.home and variables.get("HOME") == job.home:
+        variables = _user_base() | variables | _own_home(job.home)
+    for assignment in option_values(container.options, "--env", "-e"):  # not every service takes these options
         name, equals, value = assignment.partition("=")
         if equals:
             variables[name] = value
-    return _with_own_home(variables)
+    return variables
 
 
 class JobContainerSpec(PlaceSpec):
     shares_host_programs = True
     loopback_interface = "lo"
 
-    def __init__(self, stage: Stage, container: Container) -> None:
-        self._stage, self._container = stage, container
+    def __init__(self, stage: Stage, container: Container, job: JobAdditions) -> None:
+        self._stage, self._container, self._job = stage, container, job
+
+    def _place(self, project: Project) -> Place:
+        variables = _image_variables(project, self._stage, self._container, self._job)
+        return JobContainer(project, self._container, variables)
 
     @property
     def has_own_python(self) -> bool:
@@ -102,10 +109,10 @@ class JobContainerSpec(PlaceSpec):
         return name.startswith("PYTHON")
 
     def open(self, request: PlaceRequest) -> AbstractContextManager[Place]:
-        return nullcontext(JobContainer(request.project, self._stage, self._container))
+        return nullcontext(self._place(request.project))
 
     def preview(self, request: PlaceRequest, cwd: Path, passed: Sequence[str]) -> tuple[Place, list[str]]:
-        return JobContainer(request.project, self._stage, self._container), []
+        return self._place(request.project), []
 
     def for_replay(self, image: str, image_id: str) -> tuple[PlaceSpec, str | None]:
         return self, None
@@ -114,10 +121,10 @@ class JobContainerSpec(PlaceSpec):
 class JobContainer(Host):
     installer_defaults = MappingProxyType({"UV_PYTHON_DOWNLOADS": "never"})  # it would lack the image's packages
 
-    def __init__(self, project: Project, stage: Stage, container: Container) -> None:
+    def __init__(self, project: Project, container: Container, variables: dict[str, str]) -> None:
         super().__init__(project)
         self._container = container
-        self._variables = image_variables(project, stage, container, os.environ)
+        self._variables = variables
 
     def translate_variables(self, given: Mapping[str, Variable]) -> dict[str, str]:
         return {

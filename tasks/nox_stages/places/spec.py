@@ -25,6 +25,13 @@ class PlaceRequest(msgspec.Struct, frozen=True, kw_only=True):
     readable: Sequence[Path]
 
 
+class JobAdditions(msgspec.Struct, frozen=True):
+    """What a CI service adds to the environment of a job."""
+
+    variables: tuple[str, ...] = ()  # patterns
+    home: str | None = None  # in a container, in place of the image's
+
+
 class NotFetched(Exception):
     """The place cannot be opened without pulling or building it. The message is a note for `doctor`."""
 

@@ -229,6 +229,14 @@ def _reserved_variables(request: PlanRequest, world_size: int | None, backend: s
     return reserved
 
 
+def _paths_of_ci_service(request: PlanRequest, place: PlaceSpec) -> set[str]:
+    """Its variables that name files of the runner. A container lacks those, and nobody set them for the tests."""
+    if place.shares_host_programs:
+        return set()
+    added = variables.matching(request.shell, request.ci.additions.variables)
+    return {name for name, value in added.items() if os.path.isabs(value)}
+
+
 def make_plan(project: Project, request: PlanRequest) -> Plan:
     name, options, devices = request.variant.stage, request.options, request.devices
     row = project.settings.row(request.variant, options.label)
@@ -247,6 +255,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
     place = request.place or places.spec_for(stage, on_host=options.host)
     all_stages = [distinct.stage for distinct in project.settings.distinct_rows()]
     shell_secrets = variables.secret_names(all_stages, request.shell)
+    never_passed = shell_secrets | _paths_of_ci_service(request, place)
     built = variables.build(
         stage,
         row.written,
@@ -255,7 +264,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
         defaults=_default_variables(project, request, stage, place),
         given=dict(options.env),
         reserved=_reserved_variables(request, size, backend),
-        read=request.read_by_tests.keys() - shell_secrets,
+        read=request.read_by_tests.keys() - never_passed,
     )
 
     identifier = RunId(
@@ -291,7 +300,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
         place=place,
         install=_install(project, request, stage),
         installer_variables=variables.for_installer(
-            stage, request.shell, request.installer, request.read_by_build.keys() - shell_secrets
+            stage, request.shell, request.installer, request.read_by_build.keys() - never_passed
         ),
         variables=built,
         left_out=[name for name in variables.left_out(request.shell, built) if name in built or not place.keeps(name)],

@@ -34,7 +34,9 @@ def plan_here(
         from nox_stages.runner.source_checkout import at_head_of_branch
 
         stage = at_head_of_branch(project, stage)
-    place = place or places.spec_for(stage, on_host=options.host, in_ci=invocation.ci != CiRun())
+    place = place or places.spec_for(
+        stage, on_host=options.host, job=invocation.ci.additions if invocation.ci != CiRun() else None
+    )
     install = effective_settings(stage, existing=no_venv)
     backend = backend_for(install)
     tag = variant.python or backend.python_tag(project, install, on_host=not place.has_own_python)

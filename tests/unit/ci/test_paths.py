@@ -146,3 +146,12 @@ def test_what_a_stages_environment_is_built_from_counts(here, key, name):
     assert running(here) == set()
     here.write({name: text + "# changed\n"}).commit()
     assert running(here) == {"unit"}
+
+
+@pytest.mark.parametrize("name", ["requirements/base.txt", "conftest.py"])
+def test_what_an_environment_or_pytest_is_set_up_from_counts(topic, name):
+    files = {"requirements/ci.txt": "-r base.txt", "requirements/base.txt": "six", "conftest.py": ""}
+    topic.make(files, SETTINGS + '    install.requirements = ["requirements/ci.txt"]')
+    base = topic.commit()
+    topic.write({name: "idna"}).commit()
+    assert on_github(topic, "push", before=base) == ALL

@@ -24,7 +24,8 @@ def test_each_services_run_number_is_read(name, text, number):
 
 def test_a_providers_run_comes_before_other_run_numbers():
     env = {"GITHUB_ACTIONS": "true", "GITHUB_SHA": "abc", "BUILD_NUMBER": "2"}
-    assert providers.current_run(env) == CiRun(number=2, commit="abc", starts_containers=True)
+    run = providers.current_run(env)
+    assert (run.number, run.commit, run.starts_containers) == (2, "abc", True)
     assert providers.current_run(env | {"GITHUB_RUN_ID": "1"}).number == 1
 
 
@@ -38,6 +39,7 @@ def test_only_its_package_and_the_table_name_a_service(key):
 
 class Other(Provider):
     key, name, own_files = "other", "Other", ("other.yml",)
+    path = "other.yml"
     default_runners = {"linux": ("penguin",)}  # noqa: RUF012
 
     def check_settings(self, stage):

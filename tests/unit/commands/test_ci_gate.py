@@ -220,7 +220,9 @@ def test_it_says_what_it_held_back_from_a_fork(verdict, here, event, monkeypatch
     event("pull_request", {"pull_request": {"head": {"repo": {"full_name": "us/calc", "fork": True}}}})
     assert "e2e on gpu: its run is missing" in verdict(UNIT, settings=settings)
     event("pull_request", {"pull_request": {"head": {"repo": repo}}})
-    assert verdict(settings=settings) == "passes"
+    assert "lacks the label safe-to-test. Add the label" in verdict(settings=settings)
+    assert verdict(settings=settings + "stages.e2e.ci.allow-failure = true") == "passes"
+    assert verdict(settings=settings + "stages.e2e.ci.forks = false") == "passes"
     assert "The gate passes without" in summary(here) and "e2e was held back" in summary(here)
     assert "e2e on gpu: its run is missing" in verdict(settings=settings + "ci.forks = true")
 
@@ -278,3 +280,24 @@ def test_one_jobs_pass_does_not_hide_anothers_failure_of_the_same_run(verdict, h
         run = record("e2e", status="failed") if job == failing else E2E
         store.write(here.root / f"stage-results/artifacts/run-{job}" / run.id, run)
     assert "e2e_py3 failed" in verdict(UNIT)
+
+
+@pytest.mark.parametrize("fields", [{}, {"finished": False}])
+def test_a_row_that_may_fail_is_named_in_the_headline_and_excuses_no_other(verdict, here, monkeypatch, fields):
+    settings = """
+        stages.e2e.deps = ["default", "nightly"]
+        stages.e2e.matrix.include = [{ deps = "nightly", ci.allow-failure = true }]
+    """
+    monkeypatch.setenv("NOX_STAGES_NEEDS", '{"e2e-nightly": {"result": "failure"}}')
+    nightly = record("e2e", inputs={"deps": "nightly"}, id="e2e_py3_nightly", status="failed", **fields)
+    assert verdict(UNIT, E2E, nightly, settings=settings) == "passes"
+    assert "The gate passes, although e2e(deps='nightly') failed" in summary(here)
+    assert "for 1 reason:\ne2e(deps='default')" in verdict(replace(E2E, status="failed"), settings=settings)
+
+
+def test_a_run_of_chosen_stages_needs_only_those(verdict, here, monkeypatch):
+    monkeypatch.setenv("NOX_STAGES_ONLY", "e2e")
+    assert verdict(E2E, settings="report.fail-under = 90") == "passes"
+    assert "The gate passes for e2e alone" in summary(here)
+    monkeypatch.setenv("NOX_STAGES_ONLY", "e2e,unit")
+    assert "with spaces between them: unit e2e" in verdict()

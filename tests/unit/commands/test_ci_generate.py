@@ -6,6 +6,7 @@ import pytest
 import expressions
 import workflows
 from calls import call
+from nox_stages.ci.selection import select
 from nox_stages.commands.ci_generate import generate
 from nox_stages.util.errors import StageError
 from projects import NOXFILE, PASSING
@@ -96,7 +97,7 @@ def test_every_key_at_once_gives_a_valid_workflow(workflow):
     for job in data["jobs"].values():
         uv = inputs_of(job, "astral-sh/setup-uv")
         assert (uv["enable-cache"], uv["prune-cache"]) == ("auto", False)
-        assert job["steps"][0] == {"run": "git --version"}
+        assert job["steps"]["container" in job] == {"run": "git --version"}
         assert not job.get("strategy", {}).get("fail-fast")
 
     unit, e2e, ranks = jobs["unit-3-11-oldest-2-2"], jobs["e2e-3-12"], jobs["distributed-3-11-w4-on-self-hosted-gpu"]
@@ -111,7 +112,7 @@ def test_every_key_at_once_gives_a_valid_workflow(workflow):
         "credentials": {"username": "bot", "password": "${{ secrets.REGISTRY_TOKEN }}"},
     }
     assert e2e["permissions"] == {"contents": "read", "packages": "read"}
-    assert commands(e2e)[1] == "echo one\necho two"
+    assert commands(e2e)[0].startswith("command -v git ||") and commands(e2e)[2] == "echo one\necho two"
     assert calls(e2e) == [["-s", "e2e(python='3.12')", "--", "--stage-host"], ["-s", "coverage-report"]]
     assert ranks["runs-on"] == ["self-hosted", "gpu"]
     # It must find the source that e2e measured in a submodule.
@@ -216,7 +217,7 @@ def test_odd_runner_names_stay_text_and_get_jobs_of_their_own(workflow):
 
 def test_a_stage_called_gate_keeps_its_job(workflow):
     jobs = workflow('stages.gate.command = ["true"]')["jobs"]
-    assert [job["name"] for job in jobs.values()] == ["unit", "gate", "ci-gate"]
+    assert [expressions.expand(job["name"], {}) for job in jobs.values()] == ["unit", "gate", "ci-gate"]
 
 
 @pytest.mark.parametrize(
@@ -253,12 +254,12 @@ def test_tests_from_another_repository_get_only_their_own_secrets(workflow):
 def test_the_runner_installs_what_the_settings_pin(workflow, requirement, args):
     files = with_script(URL) | {"vendor/nox_stages-1-py3-none-any.whl": ""}
     jobs = workflow(files=files, pinned=f'ci.requirement = "{requirement}"')["jobs"]
-    assert commands(jobs["unit"]) == [f"uvx {args} nox -s unit"]
+    assert commands(jobs["unit"]) == [f"uvx {workflows.FROM_NOX} {args} nox -s unit"]
 
 
 def test_the_runner_installs_what_the_script_metadata_pins(workflow):
     jobs = workflow(files=with_script("nox", URL, "tomli>=2,<3"), pinned="")["jobs"]
-    assert commands(jobs["unit"]) == [f"uvx --with '{URL}' --with 'tomli>=2,<3' nox -s unit"]
+    assert commands(jobs["unit"]) == [f"uvx {workflows.FROM_NOX} --with '{URL}' --with 'tomli>=2,<3' nox -s unit"]
 
 
 @pytest.mark.parametrize(
@@ -276,6 +277,14 @@ def test_the_runner_installs_what_the_script_metadata_pins(workflow):
         (with_script(URL), 'ci.image = "a:1"\nci.runners = ["macos-15"]', "container only on Linux"),
         (with_script(URL), 'matrix.a = ["${{ github.head_ref }}"]', "would evaluate"),
         (with_script(URL), 'matrix.torch = [1]\nci.share-job = ["troch"]', 'no stage has an axis "troch". Did you'),
+        (with_script(URL), 'ci.needs = ["unti"]', 'neither a stage nor in `ci.jobs`. Did you mean "unit"'),
+        (with_script(URL), 'ci.needs = ["a"]\nci.jobs.a = { needs = "unit", steps = [] }', "wait for each other"),
+        (with_script(URL), "ci.job.continue-on-error = true", "Use `ci.allow-failure`"),
+        (with_script(URL), 'ci.job.if = "false"', "the gate relies on it"),
+        (with_script(URL), "ci.job.strategy.matrix.a = [1]", "the gate relies on it"),
+        (with_script(URL), 'ci.job.env.NOX_STAGES_ONLY = "a"', "on which the gate relies"),
+        (with_script(URL), 'ci.jobs.a = { name = "ci-gate", steps = [] }', "has the gate's name"),
+        (with_script(URL), 'matrix.include = [{ runner = { name = "a" } }]', "a group of runners is written"),
         (with_script(URL), 'ci.directory = "elsewhere"', "not in elsewhere"),
         (
             with_script(URL),
@@ -328,4 +337,106 @@ def test_a_project_in_a_folder_of_its_repository(workflow, capfd):
     unit = workflows.read(top.root)["jobs"]["unit"]
     assert [step["working-directory"] for step in unit["steps"] if "run" in step] == ["project"]
     assert inputs_of(unit, "actions/upload-artifact")["path"] == "project/stage-results/runs"
-    assert inputs_of(unit, "actions/cache")["path"].split() == ["project/data", "!project/data/big", "~/.cache/a"]
+    cached = [step["with"]["path"] for step in unit["steps"] if "cache/save" in step.get("uses", "")]
+    assert cached == ["project/data\n!project/data/big", "~/.cache/a"]
+
+
+ORDERED = """
+    ci.schedules.weekly = "0 3 * * 6"
+    ci.jobs.image = { runs-on = "ubuntu-latest", steps = [{ run = "make image" }] }
+    stages.unit.ci = { shards = 2, on = ["pull-request", "push"], job.strategy.max-parallel = 1 }
+    stages.e2e.ci = { needs = ["unit", "image"], on = ["push", "weekly"] }
+    [tool.nox-stages.stages.distributed.ci]
+    needs = ["e2e"]
+    allow-failure = true
+    runners = [{ group = "big", labels = ["a100"] }, { group = "small" }]
+    job = { environment = "cluster", permissions.id-token = "write", services.redis.image = "redis:7" }
+"""
+
+
+def test_keys_of_githubs_own_and_runner_groups(workflow):
+    data = workflow(ORDERED, ALL_TESTS)
+    workflows.lint(workflow.project.root)
+    assert data["jobs"]["unit"]["strategy"]["max-parallel"] == 1
+    big, small = (job for name, job in expanded(data).items() if name.startswith("distributed"))
+    assert (big["runs-on"], small["runs-on"]) == ({"group": "big", "labels": ["a100"]}, {"group": "small"})
+    assert calls(big) == [["-s", "distributed", "--", "--stage-label", "big+a100"]]
+    assert big["permissions"] == {"contents": "read", "id-token": "write"} and big["continue-on-error"]
+
+
+def test_a_job_waits_for_what_it_needs_unless_that_is_switched_off(workflow):
+    jobs = workflow(ORDERED, ALL_TESTS)["jobs"]
+    assert jobs["distributed"]["needs"] == ["e2e", "unit", "image"] and "image" in jobs["gate"]["needs"]
+
+    def starts(name, **results):
+        needs = {needed: {"result": results.get(needed, "success")} for needed in jobs[name]["needs"]}
+        return workflows.starts(jobs[name], workflows.context_for("push", {}), needs)
+
+    assert starts("e2e") and starts("e2e", unit="skipped")
+    assert not starts("e2e", image="failure") and not starts("e2e", unit="cancelled")
+    assert not starts("distributed", unit="failure", e2e="skipped")
+
+
+@pytest.mark.parametrize(
+    ("event", "inputs", "expected", "gate"),
+    [
+        ("workflow_dispatch", {"event": "manual"}, "distributed image", "ci-gate"),
+        ("workflow_dispatch", {"event": "manual", "stages": "unit"}, "unit", "ci-gate (chosen)"),
+        ("workflow_dispatch", {"event": "manual", "stages": "E2E  unit"}, "unit e2e image", "ci-gate (chosen)"),
+        ("workflow_dispatch", {"event": "weekly"}, "e2e distributed image", "ci-gate (chosen)"),
+        ("schedule", {"event": "manual"}, "distributed image", "ci-gate"),  # called by another workflow
+        ("push", {"event": ""}, "unit e2e distributed image", "ci-gate"),
+    ],
+)
+def test_a_person_or_a_caller_chooses_what_runs_and_the_gate_agrees(workflow, tmp_path, event, inputs, expected, gate):
+    data = workflow(ORDERED, ALL_TESTS)
+    context, jobs = workflows.context_for(event, {"schedule": "1 1 * * *"}), data["jobs"]
+    skipped = {name: {"result": "skipped"} for name in jobs}
+    running = {name for name, job in jobs.items() if workflows.starts(job, context, skipped, inputs)}
+    assert running == {*expected.split(), "gate"}
+    env = workflows.variables_for(context, tmp_path) | workflows.variables_of(data, inputs)
+    assert {job.name for job in select(call(workflow.project).project, env).expected} == running - {"gate", "image"}
+    assert expressions.expand(jobs["gate"]["name"], {"github": context, "inputs": inputs}) == gate
+
+
+def test_check_accepts_another_layout_and_keeps_pins_that_were_moved_forward(workflow):
+    settings = 'ci.before = [{ uses = "a/b@v1" }]'
+    workflow(settings)
+    project, text = workflow.project, workflow.project.read(workflows.WORKFLOW)
+    text = re.sub(r"actions/checkout@.*", f"actions/checkout@{'c' * 40} # v99.0.0", text)
+    text = re.sub(r"nox==\S+", "nox==9999.1.1", text).replace("uses: a/b@v1", 'uses: "a/b@v2"')
+    project.write(
+        {workflows.WORKFLOW: "---\n" + text.replace("'on':", "on:").replace("merge_group: {}", "merge_group:")}
+    )
+    generate(call(project, "--check"))
+    unit = workflow(settings)["jobs"]["unit"]
+    assert f"@{'c' * 40}" in str(unit) and "a/b@v2" in str(unit) and "nox==9999.1.1" in str(unit)
+    generate(call(project, "--check"))
+
+    project.write({workflows.WORKFLOW: project.read(workflows.WORKFLOW).replace("v99.0.0", "v1.0.0")})
+    with pytest.raises(StageError, match="out of date"):
+        generate(call(project, "--check"))
+    unit = workflow(settings.replace("v1", "v3"))["jobs"]["unit"]
+    assert f"@{'c' * 40}" not in str(unit) and "a/b@v3" in str(unit)
+
+
+def test_caches_are_shared_by_what_they_hold(workflow):
+    source = 'stages.theirs.source = { git = "https://git.example/a", branch = "main" }'
+    data = workflow(f'ci.cache = ["data"]\nci.shards = 2\nstages.e2e.deps = "oldest"\n{source}', ALL_TESTS)
+    workflows.lint(workflow.project.root)
+    jobs = expanded(data)
+    uv = {name: inputs_of(job, "astral-sh/setup-uv")["cache-suffix"] for name, job in jobs.items()}
+    assert uv["unit-1-2"] == uv["unit-2-2"] == uv["distributed-1-2"] != uv["e2e-1-2"]
+    restored = {name: inputs_of(job, "actions/cache/restore")["restore-keys"] for name, job in jobs.items()}
+    assert restored["unit-1-2"] == restored["e2e-2-2"] != restored["theirs-1-2"]
+    assert "github.run_id" in inputs_of(jobs["unit-1-2"], "actions/cache/save")["key"]
+    assert data["jobs"]["theirs"]["needs"] == ["ci-jobs"] and "outputs.commits" in str(jobs["theirs-2-2"])
+
+
+def test_conda_and_pixi_stages_get_their_program(workflow):
+    pixi = '[workspace]\nchannels = []\nplatforms = ["linux-64"]\n'
+    files = ALL_TESTS | {"environment.yml": "dependencies: [python=3.11]", "pixi.toml": pixi}
+    jobs = workflow('stages.unit.install.conda = "environment.yml"\nstages.e2e.install.pixi = "default"', files)["jobs"]
+    workflows.lint(workflow.project.root)
+    found = {name: re.findall(r"setup-(micromamba|pixi)", str(job)) for name, job in jobs.items()}
+    assert found == {"unit": ["micromamba"], "e2e": ["pixi"], "distributed": [], "gate": []}

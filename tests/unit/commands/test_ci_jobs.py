@@ -42,6 +42,8 @@ def test_it_lists_what_the_gate_will_require(listed):
             "image": None,
             "matrix": {"gpu": "a"},
             "secrets": [],
+            "needs": [],
+            "allow_failure": False,
             "minutes": 615,
             "artifact": "run-distributed-w1-2-gpu-a-on-x-y",
             "provider": "github",
@@ -57,5 +59,6 @@ def test_on_github_it_also_gives_outputs(listed, tmp_path, monkeypatch):
     monkeypatch.setenv("GITHUB_OUTPUT", str(tmp_path / "output"))
     jobs = listed()
     outputs = dict(line.split("=", 1) for line in (tmp_path / "output").read_text().splitlines())
+    assert outputs.pop("commits") == ""
     assert {name: json.loads(text) for name, text in outputs.items()} == {"jobs": jobs, "switched-off": ["unit"]}
     assert jobs[0]["args"] == ["--stage-label", "x+y"]

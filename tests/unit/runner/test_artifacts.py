@@ -50,3 +50,8 @@ def test_a_secret_is_hidden_and_other_files_are_exact(keep, here, monkeypatch):
 
 def test_a_file_from_before_the_run_is_marked(keep):
     assert [keep({"o": ""}, ["o"], began)[0]["o"].is_older for began in (0, time.time() + 60)] == [False, True]
+
+
+def test_names_that_an_upload_would_refuse_are_escaped_and_stay_distinct(keep):
+    kept, _ = keep(dict.fromkeys(["out/10:20/a?", "out/10%3A20/a?", "out/50%"], ""), ["out"])
+    assert set(kept) == {"out/10%3A20/a%3F", "out/10%253A20/a%3F", "out/50%"}

@@ -9,7 +9,7 @@ from nox_stages.ci.events import Event
 from nox_stages.util import files
 from nox_stages.util.errors import StageError
 
-JOBS_OUTPUT, OFF_OUTPUT = "jobs", "switched-off"
+JOBS_OUTPUT, OFF_OUTPUT, COMMITS_OUTPUT = "jobs", "switched-off", "commits"
 
 
 class _Label(msgspec.Struct):
@@ -102,7 +102,7 @@ def read_event(env: Mapping[str, str]) -> Event:
     return Event("manual")
 
 
-def write_outputs(env: Mapping[str, str], listing: str, off: list[str]) -> None:
-    if path := env.get("GITHUB_OUTPUT"):
-        with open(path, "a", encoding="utf-8") as file:
-            file.write(f"{JOBS_OUTPUT}={listing}\n{OFF_OUTPUT}={msgspec.json.encode(off).decode()}\n")
+def write_outputs(env: Mapping[str, str], listing: str, off: list[str], commits: str) -> None:
+    outputs = {JOBS_OUTPUT: listing, OFF_OUTPUT: msgspec.json.encode(off).decode(), COMMITS_OUTPUT: commits}
+    with open(env["GITHUB_OUTPUT"], "a", encoding="utf-8") as file:
+        file.writelines(f"{name}={value}\n" for name, value in outputs.items())

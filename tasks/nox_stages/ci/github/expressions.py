@@ -37,9 +37,18 @@ def _fact(fact: Fact) -> str:
     return {"draft": IS_DRAFT, "fork": IS_FROM_FORK, "label": has_label, "no-label": f"!{has_label}"}[fact.kind]
 
 
+def _event_test(triggers: tuple[Trigger, ...]) -> str:
+    """The input `event` stands in for the real one, which in a called workflow is the caller's."""
+    names = [trigger.name or trigger.kind for trigger in triggers if trigger.kind in ("manual", "schedule")]
+    stated = [f"inputs.event == {quoted(name)}" for name in names]
+    return " || ".join([*stated, f"!inputs.event && ({' || '.join(map(_trigger, triggers))})"])
+
+
 def tests_of(conditions: Conditions) -> list[str]:
     """Tests that are all true exactly when `conditions.why_off` gives no reason."""
-    tests = [f"({' || '.join(map(_trigger, conditions.triggers))})"] if conditions.triggers else []
+    chosen = [f"contains(format(' {{0}} ', inputs.stages), {quoted(f' {stage} ')})" for stage in conditions.stages]
+    usual = f"!inputs.stages && ({_event_test(conditions.triggers)})" if conditions.triggers else "!inputs.stages"
+    tests = [f"({' || '.join([usual, *chosen])})"]
     if excluded := [" && ".join(map(_fact, one.facts)) for one in conditions.exclusions]:
         tests.append(f"!({IS_PULL_REQUEST} && ({' || '.join(excluded)}))")
     return tests

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from nox_stages.ci import artifacts
-from nox_stages.ci.generated_files import without_blanks
+from nox_stages.ci.generated_files import merged, without_blanks
 from nox_stages.ci.github import matrix, steps
-from nox_stages.ci.github.expressions import expression, quoted
+from nox_stages.ci.github.context import COMMITS_OUTPUT
+from nox_stages.ci.github.expressions import IS_PULL_REQUEST, expression
 from nox_stages.ci.github.matrix import Node, Values
-from nox_stages.ci.pipeline import CiJob, Pipeline, shell_word
+from nox_stages.ci.pipeline import INSTALL_GIT, LISTING, CiJob, Pipeline, runs_on, shell_word
 from nox_stages.places.container_spec import default_options
 from nox_stages.project.project import RESULTS
 from nox_stages.results.store import AFFECTED
+from nox_stages.runner.source_checkout import COMMITS_VARIABLE
 from nox_stages.settings.ci import Step
 from nox_stages.settings.container import Container
 
@@ -75,18 +77,42 @@ def _own_steps(pipeline: Pipeline, key: str, own: tuple[Step, ...], values: Valu
         yield step
 
 
-def _cache_path(pipeline: Pipeline, path: str) -> str:
+def _cache_path(pipeline: Pipeline, job: CiJob, path: str) -> str:
     if path.startswith("!"):
-        return "!" + _cache_path(pipeline, path[1:])
+        return "!" + _cache_path(pipeline, job, path[1:])
+    if job.stage_image and path.startswith("~/") and "--user=0" in container_options(job):
+        return "/root" + path[1:]  # the tests have the image's home folder, and the action has the runner's
     return path if re.match(r"[~/$]|\w:", path) else pipeline.path(path)
 
 
-def _downloads_cache(pipeline: Pipeline, job: CiJob, values: Values) -> Node:
-    prefix = f"downloads-{values('job', job.id)}-"
-    digest = expression(f"hashFiles({quoted(pipeline.path('pyproject.toml'))})")
-    folders = "\n".join(_cache_path(pipeline, path) for path in job.ci.cache)
-    path = folders if "${{" in folders else values("cache", folders)
-    return steps.action("actions/cache", {"path": path, "key": prefix + digest, "restore-keys": prefix})
+def _folder_caches(pipeline: Pipeline, job: CiJob, values: Values) -> Iterator[tuple[Node, Node]]:
+    """The steps that restore and save each of `ci.cache`. All stages with that folder restore its newest copy.
+
+    A cache cannot be replaced, so each run saves another. A pull request does so only where there is none yet.
+    """
+    paths = [_cache_path(pipeline, job, path) for path in job.ci.cache]
+    exclusions = [path for path in paths if path.startswith("!")]
+    for number, folder in enumerate((path for path in paths if path not in exclusions), 1):
+        text = "\n".join([folder, *(path for path in exclusions if path.startswith((f"!{folder}", "!*")))])
+        digest = values(f"cache-{number}-id", job.cache_id(text))
+        prefix = f"folder-{digest}-{expression('runner.os')}-"
+        inputs = {
+            "path": text if "${{" in text else values(f"cache-{number}", text),
+            "key": f"{prefix}{job.name}-{expression('github.run_id')}",
+        }
+        is_due = expression(f"!({IS_PULL_REQUEST} && steps.cache-{number}.outputs.cache-matched-key)")
+        restore = steps.action("actions/cache/restore", inputs | {"restore-keys": prefix})
+        yield {"id": f"cache-{number}", **restore}, steps.action("actions/cache/save", inputs, is_due)
+
+
+def _installers(job: CiJob) -> Iterator[Node]:
+    """micromamba and pixi, unless the stage's container or one of the project's own steps has to bring them."""
+    installs = [row.stage.install for row in job.rows if row.stage.install.installs and not row.stage.container]
+    own_actions = " ".join(str(step.get("uses")) for step in (*job.ci.setup, *job.ci.before))
+    if any(install.conda for install in installs) and not re.search("mamba|conda", own_actions):
+        yield steps.action("mamba-org/setup-micromamba", {"init-shell": "none", "generate-run-shell": False})
+    if any(install.pixi for install in installs) and "pixi" not in own_actions:
+        yield steps.action("prefix-dev/setup-pixi", {"run-install": False, "cache": False})
 
 
 def _dependency_records(pipeline: Pipeline, job_id: str) -> tuple[Node, Node]:
@@ -102,37 +128,49 @@ def _dependency_records(pipeline: Pipeline, job_id: str) -> tuple[Node, Node]:
 
 def _steps(pipeline: Pipeline, job: CiJob, values: Values) -> Iterator[Node]:
     ci, job_id = job.ci, values("job", job.id)
+    caches = list(_folder_caches(pipeline, job, values))
+    if pipeline.needs_git(job):
+        yield {"name": "Install git, if the image has none", "run": INSTALL_GIT}
     yield from _own_steps(pipeline, "setup", ci.setup, values)
     yield steps.checkout(ci.checkout)
-    yield steps.setup_uv(job_id)
-    if ci.cache:
-        yield _downloads_cache(pipeline, job, values)
+    yield steps.setup_uv(values("environment", pipeline.environments(job)))
+    yield from _installers(job)
+    yield from (restore for restore, _ in caches)
     if job.prepare_args:
         yield steps.with_pinned_nox(pipeline, _nox_step("Install system packages", job.prepare_args, job, values))
     yield from _own_steps(pipeline, "before", ci.before, values)
     run = _nox_step(f"Run {job.name}", job.nox_args, job, values)
     run["env"] |= {secret: expression(f"secrets.{secret}") for secret in ci.secrets}
+    if pipeline.shares_commit(job):
+        run["env"][COMMITS_VARIABLE] = expression(f"needs.{LISTING}.outputs.{COMMITS_OUTPUT}")
     restore, save = _dependency_records(pipeline, job_id)
-    yield from [restore] * ci.affected
+    yield from [restore] if ci.affected else []
     yield steps.with_pinned_nox(pipeline, run)
-    yield from [save] * ci.affected
+    yield from [save] if ci.affected else []
     runs = pipeline.path(RESULTS, "runs")
     yield steps.upload(artifacts.name(job_id, steps.ATTEMPT), [runs], steps.ALWAYS, is_required=True)
+    yield from (save for _, save in caches)
     yield from _own_steps(pipeline, "after", ci.after, values)
+
+
+def _permissions(job: CiJob) -> Node | None:
+    """A job that names any permission loses all others."""
+    if job.image:
+        return {"contents": "read", "packages": "read"}  # for the repository's own private images
+    return {"contents": "read"} if "permissions" in job.ci.job else None
 
 
 def _build(pipeline: Pipeline, job: CiJob, values: Values) -> Node:
     values("job", job.id)
     node = {
         "name": values("name", job.title),
-        "runs-on": values("runner", steps.runs_on(job.runner)),
+        "runs-on": values("runner", runs_on(job.runner)),
         "timeout-minutes": values("minutes", job.minutes),
-        # With this the runner can pull the repository's own private images.
-        "permissions": {"contents": "read", "packages": "read"} if job.image else None,
+        "continue-on-error": job.ci.allow_failure or None,
+        "permissions": _permissions(job),
         "container": _container(job, values) if job.image else None,
-        "steps": list(_steps(pipeline, job, values)),
     }
-    return without_blanks(node)
+    return merged(without_blanks(node), job.ci.job) | {"steps": list(_steps(pipeline, job, values))}
 
 
 def groups(pipeline: Pipeline) -> dict[str, list[CiJob]]:

@@ -45,8 +45,8 @@ def grouped(jobs: list[CiJob], build: Builder) -> dict[str, list[CiJob]]:
     alike: dict[str, list[CiJob]] = {}
     for job in jobs:
         shape = (job.name, job.conditions.triggers, job.conditions.exclusions, job.ci.paths, job.ci.paths_ignore)
-        alike.setdefault(repr((shape, build(job, Values(None)))), []).append(job)
-    taken, groups = {GATE, LISTING, *(job.id for job in jobs)}, {}
+        alike.setdefault(repr((shape, job.ci.needs, build(job, Values(None)))), []).append(job)
+    taken, groups = {GATE, LISTING, *(job.id for job in jobs), *(name for job in jobs for name in job.ci.jobs)}, {}
     for some in (
         same[start : start + _MAX_JOBS] for same in alike.values() for start in range(0, len(same), _MAX_JOBS)
     ):
@@ -69,7 +69,8 @@ def entry(jobs: list[CiJob], build: Builder) -> Node:
         if (column := [row[name] for row in rows]).count(column[0]) < len(column)
     }
     node = build(jobs[0], Values(columns))
+    strategy = node.pop("strategy", {})  # from `ci.job`; GitHub allows none without a matrix
     if not jobs[1:]:
         return node
     include = [OneLine({name: row[name] for name in first_with.values()}) for row in rows]
-    return {"name": node["name"], "strategy": {"fail-fast": False, "matrix": {"include": include}}} | node
+    return {"name": node["name"], "strategy": {"fail-fast": False, **strategy, "matrix": {"include": include}}} | node

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from nox_stages.ci.github import rules
 from nox_stages.ci.provider import Provider, parse_run_number
+from nox_stages.places.spec import JobAdditions
 from nox_stages.plan.invocation import CiRun
 from nox_stages.settings.model import Stage
 from nox_stages.settings.rules import Violation
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from nox_stages.ci.pipeline import CiJob, GeneratedFile, Pipeline
     from nox_stages.project.project import Project
 
+_ADDITIONS = JobAdditions(("GITHUB_*", "RUNNER_*", "ACTIONS_*", "INPUT_*"), home="/github/home")
 _SYSTEMS = {"ubuntu": "linux", "linux": "linux", "macos": "macos", "windows": "windows"}
 
 
@@ -29,6 +33,7 @@ class GitHub(Provider):
     default_runners = MappingProxyType(
         {"linux": ("ubuntu-latest",), "macos": ("macos-latest",), "windows": ("windows-latest",)}
     )
+    path = ".github/workflows/stages.yml"
     own_files = (".github/workflows", ".github/actions")
     checks_drafts_apart = True  # the gate then has another name
 
@@ -44,7 +49,7 @@ class GitHub(Provider):
     def pipeline_file(self, pipeline: "Pipeline") -> "GeneratedFile":
         from nox_stages.ci.github.workflow import render
 
-        return render(pipeline)
+        return render(pipeline, pipeline.repository / self.path)
 
     def finish(self, pipeline: "Pipeline") -> None:
         from nox_stages.ci.github.actionlint import update_config
@@ -55,6 +60,8 @@ class GitHub(Provider):
     def current_run(self, env: Mapping[str, str]) -> CiRun | None:
         number = parse_run_number(env.get("GITHUB_RUN_ID", ""))
         run = CiRun(number=number, commit=env.get("GITHUB_SHA"), starts_containers=_is_running(env))
+        if _is_running(env):
+            return replace(run, additions=_ADDITIONS)
         return None if run == CiRun() else run
 
     def log(self, env: Mapping[str, str]) -> CiLog | None:
@@ -79,7 +86,10 @@ class GitHub(Provider):
         pipeline = Pipeline(project, jobs, project.root, ["nox"], project.settings.defaults.ci)
         return {job.id: name for name, group in groups(pipeline).items() for job in group}
 
-    def publish_jobs(self, env: Mapping[str, str], listing: str, off: list[str]) -> None:
+    def has_outputs(self, env: Mapping[str, str]) -> bool:
+        return bool(env.get("GITHUB_OUTPUT"))
+
+    def publish_jobs(self, env: Mapping[str, str], listing: str, off: list[str], commits: str) -> None:
         from nox_stages.ci.github.context import write_outputs
 
-        write_outputs(env, listing, off)
+        write_outputs(env, listing, off, commits)

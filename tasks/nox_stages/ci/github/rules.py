@@ -6,10 +6,22 @@ from collections.abc import Iterator
 from nox_stages.settings.ci import runner_labels
 from nox_stages.settings.container import Container
 from nox_stages.settings.model import Stage
-from nox_stages.settings.rules import Violation
+from nox_stages.settings.rules import Violation, is_written
 from nox_stages.settings.types import listed
+from nox_stages.util import files
 
 _HOSTED = r"(ubuntu|macos|windows)-(latest|slim|[0-9.]+)(-(arm|intel|large|xlarge|vs[0-9]+))?"
+# Keys that `ci.job` may not set, since the gate relies on them, and what to use instead.
+_OURS = {
+    "if": "`ci.on`, `ci.paths` or a label",
+    "continue-on-error": "`ci.allow-failure`",
+    "needs": "`ci.needs`",
+    "runs-on": "`ci.runners`",
+    "steps": "`ci.before` and `ci.after`",
+    "strategy.matrix": "`matrix`",
+    "name": "the stage's name",
+    **dict.fromkeys(("uses", "with", "secrets"), "`ci.jobs` for a job of your own"),
+}
 
 
 def is_hosted(runner: tuple[str, ...]) -> bool:
@@ -18,6 +30,19 @@ def is_hosted(runner: tuple[str, ...]) -> bool:
 
 def violations(stage: Stage) -> Iterator[Violation]:
     ci, container = stage.ci, stage.container
+    for key, instead in _OURS.items():
+        if is_written(ci.job, key):
+            yield f"ci.job.{key}", f"is set by nox-stages, and the gate relies on it. Use {instead}."
+    for key in ("strategy", "env"):
+        if not isinstance(ci.job.get(key, {}), dict):
+            yield f"ci.job.{key}", "must be a table"
+    if any(name.startswith(("NOX", "GITHUB_")) for name in files.table(ci.job, "env")):
+        yield "ci.job.env", "cannot set the variables of Nox, nox-stages or GitHub, on which the gate relies"
+    for name, job in ci.jobs.items():
+        if not job.keys() & {"steps", "uses"}:
+            yield f"ci.jobs.{name}", "is a job in GitHub's own form, and needs `steps` or `uses`"
+        if "ci-gate" in str(job.get("name")):
+            yield f"ci.jobs.{name}", "has the gate's name, so its pass could stand in for the gate's. Rename it."
     for name, cron in ci.schedules.items():
         from nox_stages.ci.github.cron import cron_error
 

@@ -8,3 +8,4 @@ So this gate needs neither the other jobs' results nor their attempts.
 """
 
 OWN_FILES = (".gitlab-ci.yml", ".gitlab/**/*.yml")
+PATH = ".gitlab/stages.yml"

@@ -1,6 +1,6 @@
 """Tells the user what GitLab needs beyond the generated file."""
 
-from nox_stages.ci.gitlab.pipeline_file import PATH
+from nox_stages.ci.gitlab import PATH
 from nox_stages.ci.pipeline import Pipeline
 from nox_stages.settings.container import Container
 from nox_stages.util import console, files
@@ -19,5 +19,10 @@ def say_what_is_left(pipeline: Pipeline) -> None:
     for name in dict.fromkeys(
         job.name for job in pipeline.jobs if job.stage_image and _has_options(job.stage.container)
     ):
-        console.warn(f"the `container.options` of {name} do not reach its job. Put them in the runner's config.toml.")
+        console.warn(
+            f"the `container.options` of {name} do not reach its job, except `--env`. "
+            "Put them in the runner's config.toml."
+        )
+    for name in dict.fromkeys(job.name for job in pipeline.jobs if job.stage.install.brings_python and not job.image):
+        console.warn(f"the jobs of {name} need conda or pixi. Name an image that has it in `ci.image`.")
     console.say('commit it, and turn on "Pipelines must succeed" for merge requests')

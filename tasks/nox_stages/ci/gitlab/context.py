@@ -16,6 +16,8 @@ def _merge_request(env: Mapping[str, str]) -> Event:
         is_draft=env.get("CI_MERGE_REQUEST_DRAFT") == "true",
         is_from_fork=env.get("CI_MERGE_REQUEST_SOURCE_PROJECT_ID") != env.get("CI_MERGE_REQUEST_PROJECT_ID"),
         target_branch=target,
+        # A fork's pipeline runs in the fork. The first is set where HEAD is the merged result.
+        target_commit=env.get("CI_MERGE_REQUEST_TARGET_BRANCH_SHA") or env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA"),
         # The merge request's own diff, as `rules:changes` has it, also where HEAD is the merged result.
         base=env.get("CI_MERGE_REQUEST_DIFF_BASE_SHA") or target,
         head=env.get("CI_MERGE_REQUEST_SOURCE_BRANCH_SHA") or "HEAD",

@@ -6,7 +6,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from nox_stages.ci import paths, patterns
-from nox_stages.ci.conditions import Fact, Trigger
+from nox_stages.ci.conditions import Conditions, Fact, Trigger
+from nox_stages.ci.events import EVENT_VARIABLE, STAGES_VARIABLE
 from nox_stages.ci.gitlab import OWN_FILES, records
 from nox_stages.ci.gitlab.context import MANUAL_SOURCES
 from nox_stages.ci.pipeline import CiJob, Pipeline
@@ -77,11 +78,29 @@ def for_events(pipeline: Pipeline, triggers: Iterable[Trigger]) -> list[Rule]:
     return [{"if": _trigger(pipeline, trigger)} for trigger in triggers]
 
 
-def _conditions(pipeline: Pipeline, job: CiJob) -> Iterator[Rule]:
-    conditions = job.conditions
-    triggers = conditions.triggers or pipeline.triggers
+def _exclusions_and_choices(conditions: Conditions) -> Iterator[Rule]:
+    """What comes before the triggers: the exclusions, and the variables by which a person chooses what runs."""
     for exclusion in conditions.exclusions:
         yield {"if": " && ".join([_IS_MERGE_REQUEST, *map(_fact, exclusion.facts)]), "when": "never"}
+    if conditions.stages:
+        yield {"if": f"${STAGES_VARIABLE} =~ /(^|\\s)({'|'.join(conditions.stages)})(\\s|$)/i"}
+    yield {"if": f"${STAGES_VARIABLE}", "when": "never"}
+    if conditions.triggers:
+        names = [
+            trigger.name or trigger.kind for trigger in conditions.triggers if trigger.kind in ("manual", "schedule")
+        ]
+        if names:
+            yield {"if": f"${EVENT_VARIABLE} =~ /^({'|'.join(map(_escape, names))})$/"}
+        yield {"if": f"${EVENT_VARIABLE}", "when": "never"}
+
+
+def for_own_job(pipeline: Pipeline, conditions: Conditions) -> list[Rule]:
+    return [*_exclusions_and_choices(conditions), *for_events(pipeline, conditions.triggers or pipeline.triggers)]
+
+
+def _conditions(pipeline: Pipeline, job: CiJob) -> Iterator[Rule]:
+    triggers = job.conditions.triggers or pipeline.triggers
+    yield from _exclusions_and_choices(job.conditions)
     if job.filters_paths and Trigger("pull-request") in triggers:
         is_filtered = f"{_IS_MERGE_REQUEST} && $CI_MERGE_REQUEST_TARGET_BRANCH_NAME =~ {_branches(pipeline)}"
         changes = _changes(pipeline, job)

@@ -4,17 +4,18 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from nox_stages.ci import generated_files
-from nox_stages.ci.generated_files import without_blanks
-from nox_stages.ci.gitlab import job_rules, records
-from nox_stages.ci.pipeline import GATE_MINUTES, CiJob, GeneratedFile, Pipeline, shell_word
+from nox_stages.ci import generated_files, needs
+from nox_stages.ci.generated_files import merged, without_blanks
+from nox_stages.ci.gitlab import PATH, job_rules, records
+from nox_stages.ci.pipeline import GATE_MINUTES, INSTALL_GIT, CiJob, GeneratedFile, Pipeline, shell_word
 from nox_stages.project.project import RESULTS
 from nox_stages.settings.ci import Checkout, Step, runner_labels
+from nox_stages.util.errors import StageError
 
 Node = dict[str, Any]
-PATH = ".gitlab/stages.yml"
 _PREFIX = "stages:"  # a job of the including file would be merged into one of ours that has its name
 _IMAGE = "python:3.12"
+_MAX_NEEDS = 50
 _UV_CACHE = ".nox/uv-cache"
 _GET_UV = [
     'command -v uvx || { tools=$(mktemp -d) && python3 -m pip install --quiet --target "$tools" uv && '
@@ -52,13 +53,37 @@ def _variables(checkout: Checkout) -> Node:
     }
 
 
-def _common(image: str | None, checkout: Checkout, cached: Iterable[str] = ()) -> Node:
+def _common(image: str | None, checkout: Checkout, cache_key: str) -> Node:
     return {
         "image": {"name": image, "entrypoint": [""]} if image else _IMAGE,
         "variables": _variables(checkout),
-        "cache": {"key": "$CI_JOB_NAME_SLUG", "paths": [_UV_CACHE, *cached]},
+        "cache": [{"key": f"uv-{cache_key}", "paths": [_UV_CACHE]}],
         "retry": {"max": 2, "when": ["runner_system_failure"]},  # never a failed test
     }
+
+
+def _needs(pipeline: Pipeline, name: str, needed: list[str]) -> list[Node]:
+    """They are optional, so that one that is switched off does not block."""
+    ids = [
+        *(job.id for job in pipeline.jobs if job.name in needed),
+        *(own for own in pipeline.ci.jobs if own in needed),
+    ]
+    if len(ids) > _MAX_NEEDS:
+        raise StageError(f"{name} needs {len(ids)} jobs, and GitLab allows {_MAX_NEEDS}. Name fewer in `ci.needs`.")
+    # The runs of other jobs must not be uploaded again as this one's.
+    return [{"job": _PREFIX + job, "optional": True, "artifacts": job in pipeline.ci.jobs} for job in ids]
+
+
+def _own_job(pipeline: Pipeline, name: str) -> Node:
+    rules = job_rules.for_own_job(pipeline, needs.conditions_of_own_job(pipeline, name))
+    needed = _needs(pipeline, name, needs.before_own_job(pipeline, name))
+    return without_blanks({"stage": "test", "rules": rules, **pipeline.ci.jobs[name], "needs": needed})
+
+
+def _folder_cache(pipeline: Pipeline, job: CiJob) -> list[Node]:
+    """One for all of `ci.cache`, since a job may have only four. Jobs with the same list share and replace it."""
+    folders = sorted(map(pipeline.path, job.ci.cache))
+    return [{"key": f"folders-{job.cache_id(' '.join(folders))}", "paths": folders}] if folders else []
 
 
 def _stage_job(pipeline: Pipeline, job: CiJob) -> Node:
@@ -67,9 +92,11 @@ def _stage_job(pipeline: Pipeline, job: CiJob) -> Node:
         "stage": "test",
         "rules": list(job_rules.for_job(pipeline, job)),
         "tags": list(job.runner),
-        **_common(job.image, ci.checkout, map(pipeline.path, ci.cache)),
+        "needs": _needs(pipeline, job.name, needs.before_job(pipeline, job)),
+        "allow_failure": ci.allow_failure or None,
+        **_common(job.image, ci.checkout, pipeline.environments(job)),
         "timeout": f"{job.minutes} minutes",
-        "before_script": [*_lines(pipeline, ci.setup), *_GET_UV],
+        "before_script": [*([INSTALL_GIT] if pipeline.needs_git(job) else []), *_lines(pipeline, ci.setup), *_GET_UV],
         "script": [
             *_nox(pipeline, job.prepare_args),
             *_lines(pipeline, ci.before),
@@ -78,12 +105,13 @@ def _stage_job(pipeline: Pipeline, job: CiJob) -> Node:
         ],
         "artifacts": {"when": "always", "paths": [runs], "reports": {"junit": f"{runs}/*/junit.xml"}},
     }
+    node["cache"] += _folder_cache(pipeline, job)
     if ci.affected:
-        node["cache"] = [node["cache"], *records.caches(pipeline)]
+        node["cache"] += records.caches(pipeline)
         node["variables"] |= records.DEFAULTS
     if not job.image and job.system not in (None, "linux"):
         del node["image"]
-    return without_blanks(node)
+    return merged(without_blanks(node), ci.job)
 
 
 def _stage_jobs(pipeline: Pipeline) -> Node:
@@ -114,9 +142,13 @@ def _gate_jobs(pipeline: Pipeline) -> Node:
     shared = {
         "rules": job_rules.for_events(pipeline, pipeline.triggers),
         "tags": list(runner_labels(ci.gate_runner)),
-        **_common(ci.image, pipeline.gate_checkout),
+        **_common(ci.image, pipeline.gate_checkout, "gate"),
         "timeout": f"{GATE_MINUTES} minutes",
-        "before_script": [*_lines(pipeline, ci.setup if ci.gate_setup is None else ci.gate_setup), *_GET_UV],
+        "before_script": [
+            *([INSTALL_GIT] if ci.image and any(map(pipeline.needs_git, pipeline.jobs)) else []),
+            *_lines(pipeline, ci.setup if ci.gate_setup is None else ci.gate_setup),
+            *_GET_UV,
+        ],
     }
     check = {"extends": template, "stage": "test", "script": _nox(pipeline, ["-s", "ci-generate", "--", "--check"])}
     gate = {
@@ -136,5 +168,8 @@ def _gate_jobs(pipeline: Pipeline) -> Node:
 
 
 def render(pipeline: Pipeline) -> GeneratedFile:
-    text = generated_files.as_yaml(_stage_jobs(pipeline) | _gate_jobs(pipeline))
+    for name in pipeline.ci.jobs.keys() & {job.id for job in pipeline.jobs}:
+        raise StageError(f"`ci.jobs.{name}` has the id of a stage's job. Rename it.")
+    own_jobs = {_PREFIX + name: _own_job(pipeline, name) for name in pipeline.ci.jobs}
+    text = generated_files.as_yaml(own_jobs | _stage_jobs(pipeline) | _gate_jobs(pipeline))
     return GeneratedFile(pipeline.repository / PATH, text)

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from nox_stages.ci.gitlab import OWN_FILES
+from msgspec.structs import replace
+
+from nox_stages.ci.gitlab import OWN_FILES, PATH
 from nox_stages.ci.provider import Provider, parse_run_number
+from nox_stages.places.spec import JobAdditions
 from nox_stages.plan.invocation import CiRun
 from nox_stages.settings.model import Stage
 from nox_stages.settings.rules import Violation
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     from nox_stages.ci.events import Event
     from nox_stages.ci.pipeline import GeneratedFile, Pipeline
 
+_ADDITIONS = JobAdditions(("CI_*", "GITLAB_*", "FF_*", "DOCKER_AUTH_CONFIG"))
 _HOSTED_PREFIX = "saas-"
 
 
@@ -25,6 +29,7 @@ def _is_running(env: Mapping[str, str]) -> bool:
 class GitLab(Provider):
     key, name = "gitlab", "GitLab"
     default_runners = MappingProxyType({"linux": ()})  # any that takes jobs with no tags
+    path = PATH
     own_files = OWN_FILES
 
     def check_settings(self, stage: Stage) -> Iterator[Violation]:
@@ -53,6 +58,8 @@ class GitLab(Provider):
         number = parse_run_number(env.get("CI_PIPELINE_ID", ""))
         commit = env.get("CI_COMMIT_SHA") if _is_running(env) else None
         run = CiRun(number=number, commit=commit, starts_containers=_is_running(env) and bool(env.get("CI_JOB_IMAGE")))
+        if _is_running(env):
+            return replace(run, additions=_ADDITIONS)
         return None if run == CiRun() else run
 
     def log(self, env: Mapping[str, str]) -> CiLog | None:

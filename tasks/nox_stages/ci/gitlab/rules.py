@@ -3,13 +3,34 @@
 import re
 from collections.abc import Iterator
 
-from nox_stages.settings.ci import runner_labels
+from nox_stages.settings.ci import GROUP_PREFIX, runner_labels
 from nox_stages.settings.model import Stage
-from nox_stages.settings.rules import Violation
+from nox_stages.settings.rules import Violation, is_written
+from nox_stages.util import files
+
+# Keys that `ci.job` may not set, since the gate relies on them, and what to use instead.
+_OURS = {
+    **dict.fromkeys(("rules", "only", "except", "when"), "`ci.on`, `ci.paths` or a label"),
+    "allow_failure": "`ci.allow-failure`",
+    **dict.fromkeys(("needs", "dependencies", "stage"), "`ci.needs`"),
+    "tags": "`ci.runners`",
+    **dict.fromkeys(("script", "before_script", "run"), "`ci.setup`, `ci.before` and `ci.after`"),
+    "parallel": "`matrix` or `ci.shards`",
+    **dict.fromkeys(("artifacts.paths", "artifacts.when", "artifacts.exclude"), "the stage's `artifacts`"),
+    **dict.fromkeys(("extends", "trigger"), "`ci.jobs` for a job of your own"),
+}
 
 
 def violations(stage: Stage) -> Iterator[Violation]:
     ci = stage.ci
+    for key, instead in _OURS.items():
+        if is_written(ci.job, key):
+            yield f"ci.job.{key}", f"is set by nox-stages, and the gate relies on it. Use {instead}."
+    if any(name.startswith(("NOX", "CI_")) for name in files.table(ci.job, "variables")):
+        yield "ci.job.variables", "cannot set the variables of Nox, nox-stages or GitLab, on which the gate relies"
+    for name, job in ci.jobs.items():
+        if not job.keys() & {"script", "trigger", "extends"}:
+            yield f"ci.jobs.{name}", "is a job in GitLab's own form, and needs a `script`"
     unsupported = {
         "paths-ignore": (ci.paths_ignore, "its rules cannot leave paths out. List the others in `ci.paths`."),
         "container-options": (ci.container_options, "a container's options are in the runner's config.toml"),
@@ -28,6 +49,8 @@ def violations(stage: Stage) -> Iterator[Violation]:
         "ci.gate-runner": runner_labels(ci.gate_runner),
     }
     for key, names in tags.items():
+        if any(name.startswith(GROUP_PREFIX) for name in names):
+            yield key, "GitLab chooses runners by their tags alone. Name those in place of the group."
         if any(re.search(r"[$,]", name) or not name.isprintable() for name in names):
             yield key, "a tag on GitLab cannot contain $, a comma or a line break"
         if any(name.startswith("saas-windows") for name in names):

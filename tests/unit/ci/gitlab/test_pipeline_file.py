@@ -5,6 +5,7 @@ import pytest
 import gitlab
 import workflows
 from calls import call
+from nox_stages.ci.gate import diff_base
 from nox_stages.ci.gitlab.log import GitLabLog
 from nox_stages.ci.selection import select
 from nox_stages.commands.ci_generate import generate
@@ -13,7 +14,7 @@ from projects import PASSING, Project
 
 TESTS = {"tests/test_it.py": PASSING, "tests/e2e/test_e2e.py": PASSING}
 TOP = f"[tool.nox-stages]\n{workflows.PINNED}"
-NOX = "uvx --directory project --with 'nox-stages @ git+https://git.example/nox-stages@v1' nox"
+NOX = f"uvx --directory project {workflows.FROM_NOX} --with 'nox-stages @ git+https://git.example/nox-stages@v1' nox"
 
 
 def test_every_key_at_once_gives_a_valid_pipeline(here, capfd):
@@ -40,9 +41,9 @@ def test_every_key_at_once_gives_a_valid_pipeline(here, capfd):
     assert "- local: .gitlab/stages.yml" in said and 'description "weekly"' in said and "`container.options`" in said
     _, unit, e2e, check, gate = gitlab.read(top.root).values()
     assert unit["script"] == [f"{NOX} -s ci-prepare -- unit", f"{NOX} -s unit -- --stage-shard 2/2"]
-    assert unit["cache"]["paths"][1:] == ["project/data"] and "tags" not in unit
+    assert unit["cache"][1]["paths"] == ["project/data"] and "tags" not in unit
     assert unit["artifacts"]["reports"] == {"junit": "project/stage-results/runs/*/junit.xml"}
-    assert unit["rules"][0]["changes"][:7] == [
+    assert unit["rules"][2]["changes"][:7] == [
         *("project/src", "project/src/**/*", "project/lib/a/**/*.c", "project/lib/a/**/*.c/**/*"),
         *("project/lib", "project/pyproject.toml", "project/noxfile.py"),
     ]
@@ -53,7 +54,7 @@ def test_every_key_at_once_gives_a_valid_pipeline(here, capfd):
     assert (gate["when"], gate["tags"], gate["script"][-1]) == ("always", ["small"], "upload: it")
     assert check["stage"] != ".post"
     for job in (unit, e2e, check, gate):
-        assert job["before_script"][0] == "log-in" and job["retry"]["when"] == ["runner_system_failure"]
+        assert job["before_script"][-3] == "log-in" and job["retry"]["when"] == ["runner_system_failure"]
 
 
 def test_only_linux_gets_the_default_image(here):
@@ -92,3 +93,30 @@ def test_the_rules_and_the_gate_agree_on_what_a_merge_request_touches(here):
 def test_a_section_has_gitlabs_markers():
     pattern = r"\x1b\[0Ksection_start:\d+:(\w+)\[collapsed=true]\r\x1b\[0Ka b\n\x1b\[0Ksection_end:\d+:\1\r\x1b\[0K"
     assert re.fullmatch(pattern, "\n".join(GitLabLog().group_markers("a\nb")))
+
+
+def test_needs_own_jobs_allowed_failures_and_keys_of_gitlabs_own(here):
+    settings = """
+        ci.provider = "gitlab"
+        ci.jobs.image = { script = ["build-image"] }
+        stages.unit.ci = { shards = 2, on = ["push"] }
+        stages.e2e.ci = { needs = ["unit", "image"], allow-failure = true, job = { resource_group = "gpus" } }
+    """
+    generate(call(here.make(TESTS | gitlab.INCLUDE, TOP + settings)))
+    gitlab.lint(here.root)
+    e2e = gitlab.read(here.root)["stages:e2e"]
+    assert [need["job"] for need in e2e["needs"]] == ["stages:unit-1-2", "stages:unit-2-2", "stages:image"]
+    assert (e2e["allow_failure"], e2e["resource_group"]) == (True, "gpus")
+    here.commit()
+    always = {"ci-gate", "stages:ci-generate"}
+    assert gitlab.jobs_for(here, CI_PIPELINE_SOURCE="web") == always | {"stages:e2e", "stages:image"}
+    chosen = gitlab.jobs_for(here, CI_PIPELINE_SOURCE="web", NOX_STAGES_ONLY="unit")
+    assert chosen == always | {"stages:unit-1-2", "stages:unit-2-2"}
+
+
+def test_changed_lines_count_from_the_merge_requests_own_base(here):
+    project = call(here.make(TESTS, TOP + 'ci.provider = "gitlab"\nreport.diff-fail-under = 90')).project
+    request = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": "main"}
+    request["CI_MERGE_REQUEST_DIFF_BASE_SHA"] = "abc"
+    assert diff_base(project, select(project, request).event) == "abc"
+    assert diff_base(project, select(project, request | {"CI_MERGE_REQUEST_TARGET_BRANCH_SHA": "def"}).event) == "def"
