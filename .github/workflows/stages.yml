@@ -12,20 +12,30 @@ name: stages
       - main
   schedule:
     - cron: 23 4 * * 1
-  workflow_dispatch: {}
+  workflow_dispatch:
+    inputs:
+      stages: {description: 'Only these stages, with spaces between them', type: string}
+      event: {description: Run as this event or schedule would, default: manual, type: choice, options: [manual, weekly]}
+  workflow_call:
+    inputs:
+      stages: {description: 'Only these stages, with spaces between them', type: string}
+      event: {description: Run as this event or schedule would, default: manual, type: string}
 permissions:
   contents: read
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event_name == 'pull_request' && github.ref || github.run_id }}
+  group: stages-${{ github.workflow }}-${{ github.event_name == 'pull_request' && github.ref || github.run_id }}
   cancel-in-progress: true
 defaults:
   run:
     shell: bash
 env:
   NOX_SCRIPT_MODE: none
+  NOX_STAGES_ONLY: ${{ inputs.stages }}
+  NOX_STAGES_EVENT: ${{ inputs.event }}
 jobs:
   unit:
     name: unit
+    if: ${{ (!inputs.stages || contains(format(' {0} ', inputs.stages), ' unit ')) }}
     runs-on: ubuntu-latest
     timeout-minutes: 315
     permissions:
@@ -42,8 +52,9 @@ jobs:
         with:
           enable-cache: auto
           prune-cache: false
-          cache-suffix: unit
-      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476
+          cache-suffix: ad99fc65ad15
+          ignore-nothing-to-cache: true
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
@@ -52,7 +63,7 @@ jobs:
         env:
           PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
       - name: Run unit
-        run: uvx --with-editable . nox -s unit
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s unit
       - if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -62,6 +73,7 @@ jobs:
           if-no-files-found: error
   e2e:
     name: e2e
+    if: ${{ (!inputs.stages || contains(format(' {0} ', inputs.stages), ' e2e ')) }}
     runs-on: ubuntu-latest
     timeout-minutes: 315
     permissions:
@@ -78,8 +90,9 @@ jobs:
         with:
           enable-cache: auto
           prune-cache: false
-          cache-suffix: e2e
-      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476
+          cache-suffix: ad99fc65ad15
+          ignore-nothing-to-cache: true
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
@@ -88,7 +101,7 @@ jobs:
         env:
           PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
       - name: Run e2e
-        run: uvx --with-editable . nox -s e2e
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s e2e
       - if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -98,6 +111,7 @@ jobs:
           if-no-files-found: error
   distributed:
     name: distributed
+    if: ${{ (!inputs.stages || contains(format(' {0} ', inputs.stages), ' distributed ')) }}
     runs-on: ubuntu-latest
     timeout-minutes: 315
     permissions:
@@ -114,8 +128,9 @@ jobs:
         with:
           enable-cache: auto
           prune-cache: false
-          cache-suffix: distributed
-      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476
+          cache-suffix: ad99fc65ad15
+          ignore-nothing-to-cache: true
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
@@ -124,7 +139,7 @@ jobs:
         env:
           PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
       - name: Run distributed
-        run: uvx --with-editable . nox -s distributed
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s distributed
       - if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -134,6 +149,7 @@ jobs:
           if-no-files-found: error
   lint:
     name: lint
+    if: ${{ (!inputs.stages || contains(format(' {0} ', inputs.stages), ' lint ')) }}
     runs-on: ubuntu-latest
     timeout-minutes: 315
     permissions:
@@ -150,9 +166,10 @@ jobs:
         with:
           enable-cache: auto
           prune-cache: false
-          cache-suffix: lint
+          cache-suffix: af14872a1e49
+          ignore-nothing-to-cache: true
       - name: Run lint
-        run: uvx --with-editable . nox -s lint
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s lint
       - if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -162,6 +179,7 @@ jobs:
           if-no-files-found: error
   docs:
     name: docs
+    if: ${{ (!inputs.stages || contains(format(' {0} ', inputs.stages), ' docs ')) }}
     runs-on: ubuntu-latest
     timeout-minutes: 315
     permissions:
@@ -178,9 +196,10 @@ jobs:
         with:
           enable-cache: auto
           prune-cache: false
-          cache-suffix: docs
+          cache-suffix: be1a69e9c741
+          ignore-nothing-to-cache: true
       - name: Run docs
-        run: uvx --with-editable . nox -s docs
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s docs
       - if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -190,7 +209,7 @@ jobs:
           if-no-files-found: error
   pre-releases:
     name: pre-releases
-    if: ${{ (github.event.schedule == '23 4 * * 1' || github.event_name == 'workflow_dispatch') }}
+    if: ${{ (!inputs.stages && (inputs.event == 'weekly' || inputs.event == 'manual' || !inputs.event && (github.event.schedule == '23 4 * * 1' || github.event_name == 'workflow_dispatch')) || contains(format(' {0} ', inputs.stages), ' pre-releases ')) }}
     runs-on: ubuntu-latest
     timeout-minutes: 315
     permissions:
@@ -207,8 +226,9 @@ jobs:
         with:
           enable-cache: auto
           prune-cache: false
-          cache-suffix: pre-releases
-      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476
+          cache-suffix: '666d0203d094'
+          ignore-nothing-to-cache: true
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
@@ -217,7 +237,7 @@ jobs:
         env:
           PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
       - name: Run pre-releases
-        run: uvx --with-editable . nox -s pre-releases
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s pre-releases
       - if: ${{ always() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -226,7 +246,7 @@ jobs:
           include-hidden-files: true
           if-no-files-found: error
   gate:
-    name: ci-gate
+    name: ${{ (inputs.stages || inputs.event && inputs.event != 'manual') && 'ci-gate (chosen)' || 'ci-gate' }}
     if: ${{ always() }}
     needs:
       - unit
@@ -246,17 +266,18 @@ jobs:
           enable-cache: auto
           prune-cache: false
           cache-suffix: gate
+          ignore-nothing-to-cache: true
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: run-*
           path: stage-results/artifacts
       - name: Give the verdict
-        run: uvx --with-editable . nox -s ci-gate
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s ci-gate
         env:
           NOX_STAGES_NEEDS: ${{ toJSON(needs) }}
       - name: Check that this workflow is up to date
         if: ${{ !cancelled() }}
-        run: uvx --with-editable . nox -s ci-generate -- --check
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s ci-generate -- --check
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:

@@ -124,3 +124,23 @@ def test_a_pull_request_selects_against_the_default_branchs_record(make, tmp_pat
     assert passing_tests_that_ran("pull_request", 2) == {"two"}
     assert passing_tests_that_ran("merge_group", 3) == {"one", "two"}
     assert len(caches) == 2
+
+
+def test_a_quick_pull_request_passes_and_says_what_did_not_run(make, tmp_path):
+    top = f'[tool.nox-stages]\nci = {{ requirement = "{REPOSITORY}", affected = "quick" }}\n'
+    thresholds = "report = { fail-under = 45, diff-fail-under = 100 }"
+    origin, caches = make({"tests/test_unit.py": FILES["tests/test_unit.py"]}, top + thresholds), {}
+    origin.nox("-s", "ci-generate")
+    origin.commit()
+    push = workflows.Runner(origin, tmp_path / "push", "push", {}, caches)
+    assert [push.run("unit"), push.run("gate")] == ["success"] * 2, push.outputs
+    origin.git("checkout", "--quiet", "-b", "topic")
+    origin.write({"src/calc/__init__.py": CALC.replace("return 2", "return 1 + 1")}).commit()
+    payload = {"pull_request": {"base": {"ref": "main"}, "head": {"repo": {"full_name": "us/calc"}}}}
+    request = workflows.Runner(origin, tmp_path / "request", "pull_request", payload, caches)
+    assert [request.run("unit"), request.run("gate")] == ["success"] * 2, request.outputs
+    assert request.clones["gate"].ran("unit") == {"test_two"}
+    assert "The gate passes, although 2 tests did not run" in request.outputs["gate"]
+    assert "narrowed to some of its tests (by --stage-quick)" in request.clones["gate"].nox(
+        "-s", "ci-gate", ok=False, NOX_STAGES_EVENT="push", NOX_SCRIPT_MODE="none"
+    )

@@ -21,6 +21,7 @@ from projects import REPOSITORY, Project
 EXAMPLES = REPOSITORY / "examples/pipelines"
 JOBS = {"primus": 2, "thunder": 16, "xpu-ops": 5, "transformer-engine": 3, "tensorrt-llm": 4}
 JOBS |= {"heat": 33 + 2, "torchmetrics": 11 + 12, "mpi4py": 7 * 7}  # in the generated workflow
+JOBS |= {"accelerate": 1 + 20 + 2 + 1 + 2, "tensordict": 4 * 4 + 2}
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
@@ -45,9 +46,9 @@ def test_every_example_is_tested_here():
 @pytest.mark.parametrize("name", JOBS)
 def test_settings_are_short_and_give_a_valid_workflow(fresh, name):
     fresh.copy_of(EXAMPLES / name).nox("-s", "ci-generate")
-    assert len(fresh.read("pyproject.toml").splitlines()) <= 60
+    assert len(fresh.read("pyproject.toml").splitlines()) <= 70
     assert len(workflows.jobs_of(workflows.read(fresh.root))) == JOBS[name]
-    assert len(fresh.read(workflows.WORKFLOW).splitlines()) <= 300
+    assert len(fresh.read(workflows.WORKFLOW).splitlines()) <= 330
     workflows.lint(fresh.root)
 
 
@@ -234,3 +235,28 @@ def test_torchtitan_runs_from_the_list_of_jobs_in_a_workflow_of_its_own(fresh):
         (fresh.root / "stage-results/runs").rename(fresh.root / f"stage-results/artifacts/{job['artifact']}-attempt-1")
     assert "models is switched off" in fresh.nox("-s", "ci-gate", NOX_STAGES_NEEDS="success success")
     assert [len(list(folder.glob("artifacts/outputs/*.txt"))) for folder in fresh.folders("features")] == [2, 2]
+
+
+def test_accelerate_runs_one_slice_on_a_laptop_and_each_schedule_apart(fresh):
+    fresh.copy_of(EXAMPLES / "accelerate")
+    assert counts(fresh, "pull-request") == {"unit": 20}
+    assert counts(fresh, "push") == counts(fresh, "nightly") == {"gpu": 2, "downstream": 2}
+    assert counts(fresh, "gaudi") == counts(fresh, "manual", NOX_STAGES_ONLY="gaudi") == {"gaudi": 1}
+    edit_settings(fresh, r'\["torch[^]]*"\] ', "[] ")
+    fresh.nox(RUN_SLOW="1")
+    assert fresh.outcomes("unit") == {"test_each_item_goes_to_one_process": "passed", "test_a_large_batch": "passed"}
+
+
+def test_tensordict_is_called_by_its_nightly_workflow_and_builds_its_extension(fresh):
+    fresh.copy_of(EXAMPLES / "tensordict").commit()
+    fresh.nox("-s", "ci-generate")
+    workflows.lint(fresh.root, ".github/workflows/nightly.yml")
+    jobs = jobs_for(fresh, "manual", NOX_STAGES_ONLY="unit")
+    assert Counter((job.rows[0].variant.deps, job.ci.allow_failure) for job in jobs) == {
+        ("default", False): 8,
+        ("nightly", True): 8,
+    }
+    edit_settings(fresh, r'^(install\.packages|before|needs\.programs|workers) = .*|, "h5py", "redis"')
+    edit_settings(fresh, r', install\.index = "[^"]*"')
+    fresh.nox()
+    assert fresh.outcomes("unit")["test_a_nested_key"] == "passed"

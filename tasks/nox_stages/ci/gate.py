@@ -18,7 +18,9 @@ from nox_stages.report.inspection import RunProblem
 from nox_stages.results import store
 from nox_stages.results.record import RED, Run
 from nox_stages.settings.matrix import Variant
-from nox_stages.util.text import escape_unprintable, short_list
+from nox_stages.util.text import escape_unprintable, plural, short_list
+
+PASSES = "The gate passes"
 
 
 class JobReview(msgspec.Struct, frozen=True):
@@ -61,14 +63,17 @@ def _runs_of(shard: tuple[int, int] | None, runs: list[Run]) -> list[Run]:
     return own or [run for run in runs if count(run.inputs.shard) != count(shard)]
 
 
-def _run_failure(run: Run, commit: str | None, *, may_reuse: bool) -> str | None:
+def _run_failure(run: Run, commit: str | None, *, may_reuse: bool | str) -> str | None:
+    """`may_reuse` is the job's `ci.affected`, where that applies."""
     reason = run.reason.partition("\n")[0].rstrip(".")
     if not run.finished:
         return f"did not finish (cancelled, killed, or failed to start): {reason}"
     if run.status == "failed" or any(test.outcome in RED for test in run.tests):
         return f"failed: {reason}"
-    if run.narrowed:
-        return f"was narrowed to some of its tests (by {shlex.join(run.inputs.args) or 'its variables'})"
+    is_quick = may_reuse == "quick" and run.selection == "quick" and not run.inputs.args
+    if run.narrowed and not is_quick:
+        cause = "--stage-quick" if run.selection == "quick" else "its variables"
+        return f"was narrowed to some of its tests (by {shlex.join(run.inputs.args) or cause})"
     if not may_reuse and any(test.reused for test in run.tests):
         return "reused earlier results, which only a pull request with `ci.affected` may"
     if run.unmeasured:
@@ -84,7 +89,7 @@ def _ending(result: str) -> str:
 
 def _job_failure(job: CiJob, runs: dict[str, list[Run]], commit: str | None, result: str, event: Event) -> str | None:
     """`runs` are by session."""
-    reasons, to_repeat, may_reuse = [], [], job.ci.affected and event.kind == "pull-request"
+    reasons, to_repeat, may_reuse = [], [], event.kind == "pull-request" and job.ci.affected
     for session, found in runs.items():
         wrong = [f"{run.id} {failure}" for run in found if (failure := _run_failure(run, commit, may_reuse=may_reuse))]
         if not found:
@@ -144,6 +149,11 @@ def review_jobs(
     )
 
 
+def left_out_by_quick_runs(review: JobReview) -> int:
+    """How many tests `ci.affected = "quick"` did not run, although the change may affect them."""
+    return sum(test.outdated for run in review.counted if run.selection == "quick" for test in run.tests)
+
+
 def is_excused(problem: RunProblem, selection: Selection, review: JobReview) -> bool:
     """Whether a problem is with the run of a job that may fail. Of an unreadable run, only the stage is known."""
     jobs = [job for job in selection.jobs if job.name == stage_of_folder(problem.folder)]
@@ -193,6 +203,19 @@ def still_to_run(selection: Selection) -> list[str]:
     return waiting
 
 
+def passing_verdict(selection: Selection, review: JobReview) -> str:
+    """The headline of a gate that passes, with all that it passes without."""
+    verdict = PASSES
+    if selection.event.stages:
+        verdict += f" for {short_list(selection.event.stages)} alone"
+    if held_back(selection):
+        verdict += " without the stages that it held back from a fork"
+    caveats = [f"{short_list(list(review.allowed))} failed"] if review.allowed else []
+    if count := left_out_by_quick_runs(review):
+        caveats.append(f"{plural(count, 'test')} did not run")
+    return f"{verdict}, although {' and '.join(caveats)}" if caveats else verdict
+
+
 def report_sections(project: Project, selection: Selection, review: JobReview, failures: list[str]) -> list[Section]:
     """The sections that the gate puts at the top of the report."""
     everything = [*selection.jobs, *selection.elsewhere]
@@ -211,7 +234,12 @@ def report_sections(project: Project, selection: Selection, review: JobReview, f
         "Runs that reused the results of unaffected tests": [
             f"{run.id}: {sum(test.reused for test in run.tests)} of {len(run.tests)}"
             for run in review.counted
-            if run.selected
+            if run.selected and run.selection != "quick"
+        ],
+        "Quick runs, whose other tests run after the merge or in its queue": [
+            f"{run.id}: {sum(test.reused for test in run.tests)} of {len(run.tests)} did not run"
+            for run in review.counted
+            if run.selection == "quick" and any(test.reused for test in run.tests)
         ],
         "Runs that were skipped, as their settings allow": [
             f"{run.id}: {run.reason}" for run in review.counted if run.status == "skipped"

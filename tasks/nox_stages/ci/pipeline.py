@@ -78,7 +78,10 @@ class CiJob(msgspec.Struct, frozen=True, kw_only=True):
         """What follows `--`."""
         shard = ["--stage-shard", f"{self.shard[0]}/{self.shard[1]}"] if self.shard else []
         label = ["--stage-label", self.label] if self.label else []
-        return [*["--stage-host"] * bool(self.stage_image), *shard, *label, *["--stage-affected"] * self.ci.affected]
+        host = ["--stage-host"] if self.stage_image else []
+        # For any event but a pull request, both of these run every test.
+        selection = {True: ["--stage-affected"], "quick": ["--stage-quick"], False: []}[self.ci.affected]
+        return [*host, *shard, *label, *selection]
 
     @property
     def nox_args(self) -> list[str]:

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 
 from nox_stages.ci import artifacts, job_results
 from nox_stages.ci.gate import (
+    PASSES,
     diff_base,
-    held_back,
     is_excused,
     judges_coverage,
+    left_out_by_quick_runs,
+    passing_verdict,
     report_sections,
     review_jobs,
     still_to_run,
@@ -22,12 +24,13 @@ from nox_stages.report.builder import ReportBuilder
 from nox_stages.util import console
 from nox_stages.util.ci_log import Annotation
 from nox_stages.util.errors import StageError
-from nox_stages.util.text import plural, short_list
+from nox_stages.util.text import plural
 
 
-def _without_thresholds(invocation: Invocation) -> Invocation:
+def _without_thresholds(invocation: Invocation, *, keep_diff: bool = False) -> Invocation:
     settings = invocation.project.settings
-    report = replace(settings.report, fail_under=0, diff_fail_under=None)
+    diff = settings.report.diff_fail_under if keep_diff else None
+    report = replace(settings.report, fail_under=0, diff_fail_under=diff)
     return replace(invocation, project=replace(invocation.project, settings=replace(settings, report=report)))
 
 
@@ -44,6 +47,8 @@ def gate(invocation: Invocation) -> None:
         review = review_jobs(selection, runs, commit, results, file_ids)
         problems = [problem.text for problem in inspection.problems if not is_excused(problem, selection, review)]
         failures = [*review.failures, *still_to_run(selection), *problems]
+        if left_out_by_quick_runs(review):
+            invocation = _without_thresholds(invocation, keep_diff=True)
         base = None
         try:
             if revision := invocation.options.diff or diff_base(invocation.project, selection.event):
@@ -62,14 +67,8 @@ def gate(invocation: Invocation) -> None:
         if failures:
             report.publish("The gate fails", sections, "bad")
         else:
-            verdict = "The gate passes"
-            if held_back(selection):
-                verdict += " without the stages that it held back from a fork"
-            if selection.event.stages:
-                verdict += f" for {short_list(selection.event.stages)} alone"
-            if review.allowed:
-                verdict += f", although {short_list(list(review.allowed))} failed"
-            report.publish(verdict, sections, "good" if verdict == "The gate passes" else "warn")
+            verdict = passing_verdict(selection, review)
+            report.publish(verdict, sections, "good" if verdict == PASSES else "warn")
     console.annotate(Annotation("ci-gate", failure) for failure in failures)
     if failures:
         raise StageError("\n".join([f"the gate fails for {plural(len(failures), 'reason')}:", *failures]))

@@ -23,7 +23,6 @@ class CiRun(msgspec.Struct, frozen=True):
 
     number: int | None = None
     commit: str | None = None
-    starts_containers: bool = False  # whether a job with `ci.in-container` is inside the stage's image
     additions: JobAdditions = JobAdditions()
     wants_every_test: bool = False  # true for all but pull requests, so that selection is checked and recorded anew
 

@@ -18,9 +18,7 @@ from nox_stages_agent.redact import Redactor, Stream
 MAX_BYTES = 1000 * files.MEGABYTE
 MAX_FILES = 5000
 _NEVER = (".git", ".venv", ".tox")
-_NOT_UPLOADABLE = re.compile(
-    r'[":<>|*?\\]|%(?=[0-9A-F]{2})'
-)  # one such name fails a whole upload
+_NOT_UPLOADABLE = re.compile(r'[":<>|*?\\]|%(?=[0-9A-F]{2})')  # one such name fails a whole upload
 _CLOCK_SLACK = 2  # seconds; file systems round their times
 
 

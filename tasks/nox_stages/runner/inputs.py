@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from nox_stages import places
 from nox_stages.environments.context import StageContext
 from nox_stages.known_failures.failures import KnownFailures
 from nox_stages.plan import variables
@@ -76,20 +75,13 @@ def describe(project: Project, plan: Plan, context: StageContext | None = None) 
         python_version=info.version if info else "",
         packages=info.packages if info else {},
         direct_packages=tuple(info.direct) if info else (),
-        image=_image(plan),
+        image=plan.place.image,
         image_id=context.place.image_id if context else None,
         devices=request.devices.names if request.devices else (),
         commit=tree.commit(project.root) or request.ci.commit,
         source_commit=plan.stage.source.rev if plan.stage.source else None,
         system=system.NAME,
     )
-
-
-def _image(plan: Plan) -> str | None:
-    """The image that the run is in, also when it is a CI job's container and not one that nox-stages started."""
-    if plan.stage.ci.in_container and plan.request.ci.starts_containers:
-        return plan.place.image or places.spec_for(plan.stage).image
-    return plan.place.image
 
 
 def _storable(text: str) -> str:
@@ -147,6 +139,7 @@ def digests_of_plan(project: Project, plan: Plan) -> dict[str, str]:
         "the version of nox-stages": __version__,
         "the system": system.NAME,
         "the stage's settings": [replace(stage, ci=Ci()), project.settings.report.source],
+        "the commit of its `source`": plan.stage.source and plan.stage.source.rev,
         "the arguments": [*map(plan.redactor().text, _arguments(plan)), plan.request.options.seed],
     }
     return _digests(values | dict(_variables(project, plan)))

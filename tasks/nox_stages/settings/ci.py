@@ -54,7 +54,7 @@ class Ci(Table, frozen=True, kw_only=True):
     on: Texts | None = None
     paths: Texts = ()
     paths_ignore: Texts = ()
-    affected: bool = False
+    affected: bool | Literal["quick"] = False
     skip_label: Text | None = None
     require_label: Text | None = None
     skip_drafts: bool = False

@@ -25,7 +25,7 @@ def test_each_services_run_number_is_read(name, text, number):
 def test_a_providers_run_comes_before_other_run_numbers():
     env = {"GITHUB_ACTIONS": "true", "GITHUB_SHA": "abc", "BUILD_NUMBER": "2"}
     run = providers.current_run(env)
-    assert (run.number, run.commit, run.starts_containers) == (2, "abc", True)
+    assert (run.number, run.commit) == (2, "abc")
     assert providers.current_run(env | {"GITHUB_RUN_ID": "1"}).number == 1
 
 

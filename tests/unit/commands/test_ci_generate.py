@@ -343,6 +343,7 @@ def test_a_project_in_a_folder_of_its_repository(workflow, capfd):
 
 ORDERED = """
     ci.schedules.weekly = "0 3 * * 6"
+    ci.gate-runner = { group = "small" }
     ci.jobs.image = { runs-on = "ubuntu-latest", steps = [{ run = "make image" }] }
     stages.unit.ci = { shards = 2, on = ["pull-request", "push"], job.strategy.max-parallel = 1 }
     stages.e2e.ci = { needs = ["unit", "image"], on = ["push", "weekly"] }
@@ -366,7 +367,8 @@ def test_keys_of_githubs_own_and_runner_groups(workflow):
 
 def test_a_job_waits_for_what_it_needs_unless_that_is_switched_off(workflow):
     jobs = workflow(ORDERED, ALL_TESTS)["jobs"]
-    assert jobs["distributed"]["needs"] == ["e2e", "unit", "image"] and "image" in jobs["gate"]["needs"]
+    ranks = "distributed-on-small"
+    assert jobs[ranks]["needs"] == ["e2e", "unit", "image"] and "image" in jobs["gate"]["needs"]
 
     def starts(name, **results):
         needs = {needed: {"result": results.get(needed, "success")} for needed in jobs[name]["needs"]}
@@ -374,7 +376,7 @@ def test_a_job_waits_for_what_it_needs_unless_that_is_switched_off(workflow):
 
     assert starts("e2e") and starts("e2e", unit="skipped")
     assert not starts("e2e", image="failure") and not starts("e2e", unit="cancelled")
-    assert not starts("distributed", unit="failure", e2e="skipped")
+    assert not starts(ranks, unit="failure", e2e="skipped")
 
 
 @pytest.mark.parametrize(
@@ -392,7 +394,7 @@ def test_a_person_or_a_caller_chooses_what_runs_and_the_gate_agrees(workflow, tm
     data = workflow(ORDERED, ALL_TESTS)
     context, jobs = workflows.context_for(event, {"schedule": "1 1 * * *"}), data["jobs"]
     skipped = {name: {"result": "skipped"} for name in jobs}
-    running = {name for name, job in jobs.items() if workflows.starts(job, context, skipped, inputs)}
+    running = {name.partition("-")[0] for name, job in jobs.items() if workflows.starts(job, context, skipped, inputs)}
     assert running == {*expected.split(), "gate"}
     env = workflows.variables_for(context, tmp_path) | workflows.variables_of(data, inputs)
     assert {job.name for job in select(call(workflow.project).project, env).expected} == running - {"gate", "image"}

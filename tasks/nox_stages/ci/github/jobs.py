@@ -153,6 +153,13 @@ def _steps(pipeline: Pipeline, job: CiJob, values: Values) -> Iterator[Node]:
     yield from _own_steps(pipeline, "after", ci.after, values)
 
 
+def _runs_on(job: CiJob, values: Values) -> object:
+    runner = runs_on(job.runner)
+    if isinstance(runner, dict):  # actionlint takes no expression for the whole table
+        return {key: values(key, value) for key, value in runner.items()}
+    return values("runner", runner)
+
+
 def _permissions(job: CiJob) -> Node | None:
     """A job that names any permission loses all others."""
     if job.image:
@@ -164,7 +171,7 @@ def _build(pipeline: Pipeline, job: CiJob, values: Values) -> Node:
     values("job", job.id)
     node = {
         "name": values("name", job.title),
-        "runs-on": values("runner", runs_on(job.runner)),
+        "runs-on": _runs_on(job, values),
         "timeout-minutes": values("minutes", job.minutes),
         "continue-on-error": job.ci.allow_failure or None,
         "permissions": _permissions(job),

@@ -59,7 +59,7 @@ class GitHub(Provider):
 
     def current_run(self, env: Mapping[str, str]) -> CiRun | None:
         number = parse_run_number(env.get("GITHUB_RUN_ID", ""))
-        run = CiRun(number=number, commit=env.get("GITHUB_SHA"), starts_containers=_is_running(env))
+        run = CiRun(number=number, commit=env.get("GITHUB_SHA"))
         if _is_running(env):
             return replace(run, additions=_ADDITIONS)
         return None if run == CiRun() else run

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from nox_stages.ci.gitlab import OWN_FILES, PATH
 from nox_stages.ci.provider import Provider, parse_run_number
 from nox_stages.places.spec import JobAdditions
@@ -56,11 +54,9 @@ class GitLab(Provider):
 
     def current_run(self, env: Mapping[str, str]) -> CiRun | None:
         number = parse_run_number(env.get("CI_PIPELINE_ID", ""))
-        commit = env.get("CI_COMMIT_SHA") if _is_running(env) else None
-        run = CiRun(number=number, commit=commit, starts_containers=_is_running(env) and bool(env.get("CI_JOB_IMAGE")))
         if _is_running(env):
-            return replace(run, additions=_ADDITIONS)
-        return None if run == CiRun() else run
+            return CiRun(number=number, commit=env.get("CI_COMMIT_SHA"), additions=_ADDITIONS)
+        return None if number is None else CiRun(number=number)
 
     def log(self, env: Mapping[str, str]) -> CiLog | None:
         if not _is_running(env):

@@ -1,0 +1,3 @@
+import nox_stages
+
+nox_stages.register()
