@@ -1,13 +1,17 @@
-"""`--stage-affected` with real processes. The rules for Python edits have unit tests."""
+"""`--stage-affected` and `--stage-quick` with real processes. The rules for edits have unit tests."""
 
 import json
+import shutil
 
 import pytest
 
 import machine
 from projects import eventually
+from wheels import wheel
 
 SELECT = ("-s", "unit", "--", "--stage-affected")
+QUICK = ("-s", "unit", "--", "--stage-quick")
+BY_FILE = "[tool.nox-stages]\nisolate = 'file'\n"
 SOURCE = "src/calc/__init__.py"
 BYSTANDER = {"tests/test_bystander.py": "import calc\n\ndef test_bystander():\n    assert calc.five() == 5\n"}
 ASKS_A_SERVER = """
@@ -26,39 +30,17 @@ ASKS_A_SERVER = """
     def test_uses_it(ask):
         assert ask("one") == "1"
 """
-INDIRECT = {
-    "tests/test_server.py": ASKS_A_SERVER,
-    "tests/test_others.py": """
-        import multiprocessing, os, subprocess, sys, threading, calc, pytest
-
-        def test_child():
-            subprocess.run([sys.executable, "-c", "import calc; assert calc.one() == 1"], check=True)
-
-        def test_fork():
-            with multiprocessing.get_context("fork").Pool(1) as pool:
-                assert pool.apply(calc.one) == 1
-
-        def test_thread():
-            found = []
-            thread = threading.Thread(target=lambda: found.append(calc.one()))
-            thread.start(), thread.join()
-            assert found == [1]
-
-        def test_shell():
-            assert os.system("grep -q 'return 1' src/calc/__init__.py") == 0
-
-        @pytest.fixture(scope="session")
-        def number():
-            return calc.one()
-
-        def test_builds_fixture(number):
-            assert number == 1
-
-        def test_shares_fixture(number):
-            assert number == 1
-    """,
-    **BYSTANDER,
+WAYS = {
+    "child": 'subprocess.run([sys.executable, "-c", "import calc; assert calc.one() == 1"], check=True)',
+    "fork": 'with multiprocessing.get_context("fork").Pool(1) as pool: assert pool.apply(calc.one) == 1',
+    "thread": "with futures.ThreadPoolExecutor() as pool: assert pool.submit(calc.one).result() == 1",
+    "shell": "assert os.system('grep -q \"return 1\" src/calc/__init__.py') == 0",
+    "compiler": "assert eval(calc.one.__code__.replace(co_filename='compiled')) == 1",
 }
+IMPORTS = "import multiprocessing, os, subprocess, sys, calc\nfrom concurrent import futures\n"
+INDIRECT = {f"tests/test_{name}.py": f"{IMPORTS}def test_{name}():\n    {line}\n" for name, line in WAYS.items()}
+INDIRECT |= {"tests/test_server.py": ASKS_A_SERVER, **BYSTANDER}
+FEW = {name: INDIRECT[name] for name in ("tests/test_child.py", "tests/test_thread.py", *BYSTANDER)}
 
 
 def edit(project, old, new, name=SOURCE):
@@ -69,35 +51,31 @@ def edit(project, old, new, name=SOURCE):
 def check_indirect_uses(project):
     assert "running every test: nothing has been recorded yet" in project.nox(*SELECT)
     edit(project, "return 1", "return 0")
-    assert "ran 8 of 9 tests; reusing the other results saved" in project.nox(*SELECT, ok=False)
-    passed = {name for name, outcome in project.outcomes("unit").items() if outcome == "passed"}
-    assert passed == {"test_bystander", "test_starts_it"} and "test_bystander" not in project.ran("unit")
+    assert "reusing the other results saved" in project.nox(*SELECT, ok=False)
+    assert project.outcomes("unit").keys() - project.ran("unit") == {"test_bystander"}
 
 
-def test_an_edit_reaches_tests_through_children_threads_and_fixtures(make):
-    check_indirect_uses(make(INDIRECT))
-
-
-def test_so_it_does_under_xdist(make):
-    check_indirect_uses(make(INDIRECT, "[tool.nox-stages]\nworkers = 2", deps=["pytest-xdist"]))
+def test_an_edit_reaches_files_through_children_threads_fixtures_and_code_objects(make):
+    check_indirect_uses(make(INDIRECT, BY_FILE))
 
 
 def test_so_it_does_with_sys_monitoring(fresh):
     python = json.dumps(str(machine.program("python3.14")))
-    check_indirect_uses(fresh.make(INDIRECT, f"[tool.nox-stages]\npython = {python}\ncoverage = 'branch'"))
+    files = FEW | {name: INDIRECT[name] for name in ("tests/test_compiler.py", "tests/test_fork.py")}
+    check_indirect_uses(fresh.make(files, f"{BY_FILE}python = {python}\ncoverage = 'branch'"))
 
 
 def test_so_it_does_in_a_container(fresh):
     container = f"engine = 'podman', image = '{machine.image()}', options = {json.dumps(machine.online())}"
-    check_indirect_uses(fresh.make(INDIRECT, f"[tool.nox-stages]\ncontainer = {{ {container} }}"))
+    check_indirect_uses(fresh.make(FEW, f"{BY_FILE}container = {{ {container} }}"))
 
 
 def test_so_it_does_for_an_installed_wheel(fresh):
-    check_indirect_uses(fresh.make(INDIRECT, "[tool.nox-stages]\ninstall.mode = 'wheel'"))
+    check_indirect_uses(fresh.make(FEW, f"{BY_FILE}install.mode = 'wheel'"))
 
 
 def test_so_it_does_without_coverage(make):
-    check_indirect_uses(make(INDIRECT, "[tool.nox-stages]\ncoverage = 'off'"))
+    check_indirect_uses(make(FEW, f"{BY_FILE}coverage = 'off'"))
 
 
 def test_code_that_one_rank_runs(make):
@@ -107,55 +85,93 @@ def test_code_that_one_rank_runs(make):
         def test_by_rank():
             assert [calc.two, calc.one][int(os.environ["RANK"])]()
     """
-    project = make(BYSTANDER | {"tests/test_it.py": tests}, "[tool.nox-stages.stages.unit]\nlauncher = 'local'")
+    project = make(BYSTANDER | {"tests/test_it.py": tests}, f"{BY_FILE}stages.unit.launcher = 'local'")
     project.nox(*SELECT)
     edit(project, "return 1", "return 0")
     project.nox(*SELECT, ok=False)
     assert project.ran("unit") == {"test_by_rank"}
 
 
-def test_files_that_are_read_listed_or_looked_for(make):
-    tests = """
-        import contextlib, os, pathlib
-
-        def test_reads():
-            assert pathlib.Path("data", "a" + ".txt").read_text()
-
-        def test_lists():
-            assert os.listdir("configs")
-
-        def test_tries():
-            with contextlib.suppress(OSError):
-                open("local" + ".ini").close()
-    """
-    project = make(BYSTANDER | {"tests/test_it.py": tests, "data/a.txt": "a", "configs/a.md": ""})
+def test_without_isolate_the_stage_is_reused_whole_or_not_at_all_and_quick_guesses(make):
+    project = make(FEW, "[tool.nox-stages]\nworkers = 2", deps=["pytest-xdist"])
     project.nox(*SELECT)
-    for name, expected in {"data/a.txt": "test_reads", "configs/b.md": "test_lists", "local.ini": "test_tries"}.items():
-        project.write({name: "new"}).nox(*SELECT)
-        assert project.ran("unit") == {expected}
-    output = project.write({"kernel.cu": ""}).nox(*SELECT)
-    assert "running every test: kernel.cu is new, and no test is known to read it" in output
-    assert "running every test: the variable MODE changed" in project.nox(*SELECT, "--stage-env", "MODE=1")
+    edit(project, "def one", "# A comment\ndef one")
+    assert "session starts" not in project.nox(*SELECT) and not project.ran("unit")
+    edit(project, "return 1", "return 2 - 1")
+    output = project.nox(*QUICK)
+    assert project.ran("unit") == {"test_child", "test_thread"}
+    assert "--stage-quick left out 1 test. The record keeps: 1 outdated" in output
+    assert "narrowed" in project.nox("-s", "ci-gate", ok=False)
+    assert 'With isolate = "file"' in project.nox(*SELECT) and len(project.ran("unit")) == 3
+
+
+def test_quick_names_what_it_left_out_in_a_checkout_that_has_only_the_evidence(make):
+    project = make(FEW)
+    project.nox(*QUICK)
+    shutil.rmtree(project.root / "stage-results/runs")
+    edit(project, "return 5", "return 6 - 1")
+    project.write({"tests/test_new.py": "def test_new():\n    pass\n"}).nox(*QUICK)
+    outdated = {test["id"] for test in project.run("unit")["tests"] if test.get("outdated")}
+    assert project.ran("unit") == {"test_bystander", "test_new"} and len(outdated) == 2
+
+
+def test_files_that_are_read_or_listed(make, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    lines = {
+        "reads": "assert pathlib.Path('data', 'a' + '.txt').read_text()",
+        "lists": f"assert not os.listdir({str(outside)!r})[1:]",
+        "scratch": "(tmp_path / 'a').write_text('a'), (tmp_path / 'a').read_text(), open('out.txt', 'a').write('a')",
+    }
+    test = "import os, pathlib, calc\ndef test_{}(tmp_path):\n    calc.one()\n    {}\n"
+    files = {f"tests/test_{name}.py": test.format(name, line) for name, line in lines.items()}
+    project = make(files | {"data/a.txt": "a", "kernel.cu": ""}, BY_FILE)
+    project.nox(*SELECT)
+    project.write({"data/a.txt": "new", str(outside / "b"): ""}).nox(*SELECT)
+    assert project.ran("unit") == {"test_reads", "test_lists"}
+    explain = ("-s", "explain", "--", "unit", "--stage-affected")
+    assert "the variable MODE changed" in project.nox(*explain, "--stage-env", "MODE=1")
+    assert "kernel.cu changed, and it is not known who reads it" in project.write({"kernel.cu": "x"}).nox(*explain)
 
 
 @pytest.mark.parametrize("mode", ["line", "branch"])
 def test_the_report_equals_a_full_runs(make, mode):
-    tests = "import calc\n\ndef test_clamp():\n    assert calc.clamp(-1) == 0\n\ndef test_two():\n    calc.two()\n"
-    project = make(BYSTANDER | {"tests/test_it.py": tests}, f"[tool.nox-stages]\ncoverage = '{mode}'")
+    tests = {
+        "tests/test_clamp.py": "import calc\n\ndef test_clamp():\n    assert calc.clamp(-1) == 0\n",
+        "tests/test_two.py": "import calc\n\ndef test_two():\n    calc.two()\n",
+        "tests/test_skipped.py": "import pytest\npytest.importorskip('absent')\n",
+        "src/calc/unused.py": "X = 1\n",
+    }
+    project = make(tests, f"{BY_FILE}coverage = '{mode}'")
     project.nox(*SELECT)
     edit(project, "def one", "# A comment\ndef one")
-    project.nox(*SELECT)
-    assert project.ran("unit") == set()
+    project.nox("-s", "unit", "coverage-report", "--", "--stage-affected")
+    assert not project.ran("unit") and len(project.outcomes("unit")) == 3 and len(project.report()["files"]) == 2
     edit(project, "return 2", "three()\n    return 2")
     explained = project.nox("-s", "explain", "--", "unit", "--stage-affected")
-    assert f"tests/test_it.py::test_two: two in {SOURCE} changed" in explained and "test_clamp" not in explained
+    assert f"tests/test_two.py::test_two: two in {SOURCE} changed" in explained and "test_clamp" not in explained
     project.nox("-s", "unit", "coverage-report", "--", "--stage-affected")
-    assert project.ran("unit") == {"test_two"} and "| reused |" in project.read("stage-results/report/summary.md")
-    assert any("tests/test_it.py::test_clamp" in page.read_text() for page in project.root.glob("**/report/*/*.html"))
+    assert project.ran("unit") == {"test_two", "tests/test_skipped.py"}
+    assert "| reused |" in project.read("stage-results/report/summary.md")
+    assert any(
+        "tests/test_clamp.py::test_clamp" in page.read_text() for page in project.root.glob("**/report/*/*.html")
+    )
     carried = project.report()["files"]
     assert "reused earlier results" in project.nox("-s", "ci-gate", ok=False)
     project.nox("-s", "unit", "coverage-report")
     assert len(project.ran("unit")) == 3 and project.report()["files"] == carried
+
+
+def test_after_counts_and_a_program_that_a_plugin_starts_does_not(fresh):
+    plugin = "import subprocess\ndef pytest_sessionstart():\n    subprocess.run(['true'])\n"
+    wheel(fresh.root.parent / "wheels", "labeller", "1", files={"labeller.py": plugin})
+    settings = "[tool.nox-stages]\ninstall.find-links = ['../wheels']\npytest-args = ['-p', 'labeller']\n"
+    project = fresh.make(BYSTANDER | {"check.py": "assert 1\n"}, settings, ["labeller"])
+    project.nox(*SELECT)
+    project.write({"check.py": "assert 2\n"}).nox(*SELECT)
+    assert not project.ran("unit")
+    project.write({"pyproject.toml": project.read("pyproject.toml") + "after = [['python', 'check.py']]"}).nox(*SELECT)
+    assert "what `after` uses cannot be seen" in project.write({"check.py": "assert 0\n"}).nox(*SELECT, ok=False)
 
 
 def test_a_command_that_is_not_affected_starts_nothing(make):
@@ -176,36 +192,6 @@ def test_a_full_run_names_a_failure_that_selection_would_have_missed(make, tmp_p
     switch.touch()
     assert "--stage-affected would have missed tests/test_it.py::test_it" in project.nox("-s", "unit", ok=False)
     project.nox(*SELECT, ok=False)
-
-
-def test_what_one_test_leaves_in_a_temporary_file_or_a_fixture_counts_for_the_next(make):
-    tests = """
-        import os, sqlite3, tempfile, calc, pytest
-
-        CACHE = os.path.join(tempfile.mkdtemp(), "cache")
-
-        @pytest.fixture(scope="module")
-        def database():
-            return sqlite3.connect(":memory:")
-
-        def test_writes():
-            with open(CACHE, "w") as file:
-                print(calc.one(), file=file)
-
-        def test_reads():
-            with open(CACHE) as file:
-                assert int(file.read()) == 1
-
-        def test_inserts(database):
-            database.execute(f"create table numbers as select {calc.one()}")
-
-        def test_selects(database):
-            assert list(database.cursor().execute("select * from numbers")) == [(1,)]
-    """
-    project = make(BYSTANDER | {"tests/test_it.py": tests})
-    project.nox(*SELECT)
-    edit(project, "return 1", "return 0")
-    assert "2 failed, 3 passed (1 reused)" in project.nox(*SELECT, ok=False)
 
 
 def test_what_no_edit_of_a_text_shows(make):

@@ -1,6 +1,6 @@
 """A narrowed run updates the stage's record."""
 
-from projects import PASSING
+from projects import PASSING, PYPROJECT
 
 TESTS = {
     "tests/test_it.py": """
@@ -34,6 +34,39 @@ def test_a_narrowed_run_keeps_the_other_results_until_their_inputs_change(make):
     assert marks(project) == {"test_good": ("passed", "reused", "outdated"), "test_bad": ("passed",)}
     assert project.covered() == {"two"}
     assert "narrowed" in project.nox("-s", "ci-gate", ok=False)
+
+
+def test_a_stage_that_cannot_start_here_leaves_the_results_and_a_skip_does_not_hide_their_failure(make):
+    project = make(TESTS)
+    project.nox("-s", "unit", ok=False)
+    record, settings = project.run("unit"), project.read("pyproject.toml") + "[tool.nox-stages]\n"
+    project.write({"pyproject.toml": settings + "needs.programs = ['no-such-program']"})
+    assert "The results of its last run are kept" in project.nox("-s", "unit", ok=False)
+    project.write({"pyproject.toml": settings + "platforms = ['windows']"})
+    assert "its last run failed: 1 failed" in project.nox("-s", "unit", ok=False)
+    assert project.run("unit") == record
+
+
+def test_a_narrowed_run_links_to_the_logs_of_a_kept_failure_and_sees_a_changed_library_path(make):
+    project = make(TESTS)
+    project.nox("-s", "unit", ok=False)
+    project.nox("-s", "unit", "coverage-report", "--", "-k", "bad or good", "--deselect", "tests/test_it.py::test_bad")
+    [folder] = project.folders("unit")
+    assert "assert 2 == 22" in (folder / "logs/earlier/1/failures.log").read_text()
+    assert "logs/earlier/1/failures.log" in project.read("stage-results/report/index.html")
+    project.nox("-s", "unit", "--", "-k", "bad", ok=False, LD_LIBRARY_PATH="/opt/other-cuda")
+    assert marks(project)["test_good"] == ("passed", "reused", "outdated")
+
+
+def test_an_edit_to_a_local_dependency_outdates_the_other_results(fresh):
+    other = PYPROJECT.format(test=[]).replace("calc", "core")
+    fresh.write({"../core/pyproject.toml": other, "../core/core.py": "N = 1\n"})
+    project = fresh.make(TESTS, "[tool.uv.sources]\ncore = { path = '../core', editable = true }", ["core"])
+    project.nox("-s", "unit", ok=False)
+    project.nox("-s", "unit", "--", "-k", "bad", ok=False)
+    assert marks(project)["test_good"] == ("passed", "reused")
+    project.write({"../core/core.py": "N = 2\n"}).nox("-s", "unit", "--", "-k", "bad", ok=False)
+    assert marks(project)["test_good"] == ("passed", "reused", "outdated")
 
 
 def test_listing_and_help_leave_the_record_alone(make):

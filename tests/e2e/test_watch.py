@@ -55,10 +55,10 @@ def test_it_runs_what_a_save_affects_and_survives_mistakes(make):
     project.commit()
     watch, source = Watch(project, "unit"), "src/calc/__init__.py"
     watch.until("2 passed")
-    output = watch.save({source: CALC.replace("return 1", "return 7")}, "1 failed, 1 passed (1 reused)")
-    assert (
-        "src/calc/__init__.py changed" in output and "assert 7 == 1" in output and project.ran("unit") == {"test_one"}
-    )
+    output = watch.save({source: CALC.replace("return 1", "return 7")}, "1 failed, 1 passed")
+    quick, _, rest = output.partition("running the other tests of unit")
+    assert "src/calc/__init__.py changed" in quick and "assert 7 == 1" in quick and "left out 1 test" in quick
+    assert "1 failed, 1 passed" in rest and project.ran("unit") == {"test_one", "test_two"}
     assert "session starts" not in output and "reusing" not in output
     assert "SyntaxError" in watch.save({source: CALC + "def (:\n"}, "failed")
     watch.save({source: CALC}, "2 passed")
@@ -87,6 +87,30 @@ def test_a_save_during_a_run_is_not_lost_and_the_tests_own_files_start_no_endles
     (project.root / ".nox/hold").unlink()
     output = watch.until("not running again for output.txt")
     assert "1 passed" in output and project.outcomes("unit") == {"test_one": "failed"}
+    watch.stop()
+
+
+def test_a_save_interrupts_the_rest_and_an_ignored_file_counts_only_if_a_test_reads_it(make):
+    slow = """
+        import pathlib, time
+        def test_slow():
+            assert pathlib.Path("local.cfg").read_text()
+            while pathlib.Path(".nox/hold-rest").exists():
+                pathlib.Path(".nox/holding").touch()
+                time.sleep(0.05)
+    """
+    project = make({**TESTS, "tests/test_slow.py": slow, "local.cfg": "a", ".gitignore": "*.cfg\n"})
+    project.commit()
+    watch, source = Watch(project), "src/calc/__init__.py"
+    watch.until("3 passed")
+    project.write({".nox/hold-rest": "", source: CALC.replace("return 1", "return 2 - 1")})
+    assert eventually((project.root / ".nox/holding").exists)
+    project.write({source: CALC.replace("return 1", "return 7")})
+    assert eventually(lambda: "assert 7 == 1" in watch.nox.output)
+    (project.root / ".nox/hold-rest").unlink()
+    assert "interrupted" not in watch.until("1 failed, 2 passed")
+    output = watch.save({"other.cfg": "a", "local.cfg": ""}, "2 failed, 1 passed")
+    assert "local.cfg changed" in output and "other.cfg changed" not in output
     watch.stop()
 
 

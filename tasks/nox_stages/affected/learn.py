@@ -24,6 +24,7 @@ from nox_stages.affected.evidence import (
 from nox_stages.affected.uses import Use
 from nox_stages.project.contents import COMPILED
 from nox_stages.results.record import RED, Run, TestResult
+from nox_stages_agent.protocol.identity import key_of, key_of_unit
 
 _NEVER_REUSED = (*RED, "flaky")
 
@@ -38,7 +39,7 @@ class ProcessRun:
     collects: bool = False
     blind_spot: str = ""
     coverage: Coverage = field(default_factory=Coverage)
-    has_ended: bool = True
+    is_whole: bool = True  # it ended by itself, and nothing but a test of its own can have failed in it
 
 
 @dataclass
@@ -89,6 +90,19 @@ def with_failures(evidence: Evidence, run: Run) -> Evidence:
         for key, test in evidence.tests.items()
     }
     return replace(evidence, processes=processes, tests=tests, is_complete=False)
+
+
+def with_collection(evidence: Evidence, units: Sequence[Sequence[str]] | None, run: Run) -> Evidence:
+    """Drops what is gone. `units` are all that the stage has, or None if the run has not seen them all."""
+    if units is None:
+        return replace(evidence, is_complete=False)
+    wanted, collecting = {key_of_unit(unit) for unit in units}, key_of_unit([])
+    processes = [process for process in evidence.processes if process.key in wanted or process.key == collecting]
+    has_all = wanted <= {process.key for process in processes} and any(process.collects for process in processes)
+    keys = {key_of(test) for unit in units for test in unit}
+    tests = {key: test for key, test in evidence.tests.items() if key in keys}
+    is_complete = has_all and run.status == "passed" and not run.narrowed
+    return replace(evidence, processes=processes, tests=tests, is_complete=is_complete, cut=run.cut)
 
 
 def outputs_of(use: Use) -> set[str]:
@@ -165,7 +179,7 @@ def with_run(
     made = (folder for process in processes for folder in process.use.paths["made"])
     index = _Index(evidence, kept_users, covered, {folder for folder in made if not _is_in_project(folder)})
     for run in processes:
-        if run.has_ended and not any(test.outcome in _NEVER_REUSED for test in run.results):
+        if run.is_whole and not any(test.outcome in _NEVER_REUSED for test in run.results):
             process = Process(
                 user=next(numbers),
                 key=run.key,

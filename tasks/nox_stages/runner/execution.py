@@ -36,7 +36,8 @@ from nox_stages_agent.protocol.job import Job, Reuse
 from nox_stages_agent.protocol.nox_messages import Cancelling, Planned, RunStage
 
 if TYPE_CHECKING:
-    from nox_stages.affected.recording import Reused, Traces
+    from nox_stages.affected.observation import Traces
+    from nox_stages.affected.recording import Reused
 
 INTERRUPTED = "the run was interrupted"
 
@@ -191,7 +192,7 @@ class Execution:
         supervisor.cancel()
 
     def traces(self) -> "Traces | None":
-        from nox_stages.affected.recording import Traces
+        from nox_stages.affected.observation import Traces
 
         recorder = self._recorder
         if recorder is None or recorder.planned is None:
