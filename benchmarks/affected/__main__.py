@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 from affected import commits, costs, mutations
-from affected.subjects import SUBJECTS, Checkout
+from affected.subjects import SUBJECTS, Checkout, clone
 from installed import install
 
 CASES = ["mutations", "recording", "size"]
@@ -19,9 +19,14 @@ CASES = ["mutations", "recording", "size"]
 
 def run_mutations(options, subjects, home, tools):
     def run(subject):
-        checkout = Checkout(subject, home / subject.name, tools)
+        folder = home / subject.name
+        root = None if subject.version else clone(options.checkout, folder)
+        checkout = Checkout(subject, folder, tools, root=root)
         size, some = mutations.run(checkout, options.seed, options.count or subject.mutations)
-        title = f"{subject.name} {subject.version}" + f", {subject.ranks} ranks" * bool(subject.ranks)
+        title = (
+            f"{subject.name} {subject.version or checkout.project.git('rev-parse', '--short', 'HEAD')}"
+            + f", {subject.ranks} ranks" * bool(subject.ranks)
+        )
         return title, size, some
 
     print(f"\n{mutations.HEADER}", flush=True)
@@ -32,13 +37,13 @@ def run_mutations(options, subjects, home, tools):
             print(mutations.row(title, size, some), flush=True)
             total, trials = total + size, trials + some
     print(mutations.row("all", total, trials))
-    return any(trial.ours.missed for trial in trials)
+    return any(trial.affected.missed for trial in trials)
 
 
 def run_recording(options, subjects, home, tools):
     print(f"\n{costs.RECORDING_HEADER}", flush=True)
     for python in options.python or [platform.python_version()]:
-        for subject in (one for one in subjects if not one.ranks):
+        for subject in (subject for subject in subjects if subject.version and not subject.ranks):
             checkout = Checkout(subject, home / f"{subject.name}-{python}", tools, python=python)
             print(costs.recording(checkout, python), flush=True)
 
@@ -53,12 +58,16 @@ def main():
     parser.add_argument("--python", action="append", metavar="VERSION", help="time the recording on this one")
     parser.add_argument("--history", nargs=2, metavar=("REPOSITORY", "SOURCE"), help="follow its last 50 commits")
     parser.add_argument("--requirement", action="append", default=[], help="what that repository's tests need")
+    parser.add_argument(
+        "--checkout", metavar="REPOSITORY", help="of tensordict, which has no sdist; else it is left out"
+    )
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the projects in this new folder")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}. Choose from {', '.join(CASES)}")
     cases = options.cases or ([] if options.history else CASES)
     subjects = [subject for subject in SUBJECTS if subject.name in (options.project or names)]
+    subjects = [subject for subject in subjects if subject.version or options.checkout]
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory(prefix="affected-") as name:
         home = Path(name).resolve()
         tools = install(home / "tools", "pip")

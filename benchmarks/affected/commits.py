@@ -1,49 +1,55 @@
-"""Follows a project's real history, commit by commit, as its CI would."""
+"""Follows a project's real history with `--stage-quick`, commit by commit."""
 
-import subprocess
+import shutil
 import sys
 
-from affected.subjects import Checkout, Subject
+from affected.subjects import ONE_PROCESS, Checkout, Subject, clone
 
 HEADER = (
-    "| Commits | Test time saved | With every test run | Missed | Other coverage | testmon: saved | testmon: missed |\n"
-    "|---|" + "---:|" * 6
+    "| Commits | Test time saved | With every test run | Missed | testmon: saved | testmon: missed |\n"
+    "|---|" + "---:|" * 5
 )
 
 
-def _coverage(checkout):
-    checkout.nox("-s", "coverage-report")
-    return checkout.project.report()["files"]
+def _full_run(checkout):
+    """It must teach the next selection nothing."""
+    results, kept = checkout.project.root / "stage-results", checkout.folder / "kept"
+    results.rename(kept)
+    try:
+        return checkout.stage(ONE_PROCESS)
+    finally:
+        shutil.rmtree(results)
+        kept.rename(results)
 
 
 def run(repository, source, requirements, count, folder, tools):
-    root = folder / "project"
-    subprocess.run(["git", "clone", "--quiet", repository, root], check=True, timeout=600)
-    checkout = Checkout(Subject(source, "", source, requirements=tuple(requirements)), folder, tools, root=root)
+    subject = Subject(source, "", source, requirements=tuple(requirements))
+    checkout = Checkout(subject, folder, tools, root=clone(repository, folder))
     project = checkout.project
     commits = project.git("rev-list", "--first-parent", "--reverse", f"--max-count={count + 1}", "HEAD").split()
-    total = saved = theirs = everything = missed = different = missed_by_testmon = 0
+    total = saved = theirs = everything = missed = missed_by_testmon = 0
     failing = set()
     for commit in commits:
         project.git("checkout", "--quiet", "--force", commit)
         checkout.add_settings()
-        reused = {name for name, test in checkout.stage("--stage-affected").items() if test.get("reused")}
+        left_out = {name for name, test in checkout.stage(ONE_PROCESS, "--stage-quick").items() if test.get("reused")}
         reason = next((line for line in checkout.output.splitlines() if "running every test" in line), "")
         # Without force, testmon selects nothing where `addopts` has `-m`.
-        coverage, ran = _coverage(checkout), checkout.pytest("--testmon", "--testmon-forceselect")
-        full = checkout.stage()
+        ran = checkout.pytest("--testmon", "--testmon-forceselect")
+        full = _full_run(checkout)
         known, failing = failing, {name for name, test in full.items() if test["outcome"] == "failed"}
         if not (seconds := sum(test["duration"] for test in full.values())):
             sys.exit(f"no test ran at {commit[:8]}. It may need a --requirement.\n{checkout.output[-2000:]}")
+        for name in sorted(failing):
+            print(f"{commit[:8]}: FAILED {name}: {full[name]['message'][:300]}", file=sys.stderr)
         if commit == commits[0]:
             continue
-        share = sum(test["duration"] for name, test in full.items() if name in reused) / seconds
-        total, saved = total + seconds, saved + share * seconds
-        theirs += sum(test["duration"] for name, test in full.items() if name not in ran)
-        everything += not reused
-        missed += bool(failing & reused)
+        share = sum(test["duration"] for name, test in full.items() if name in left_out) / seconds
+        their_share = sum(test["duration"] for name, test in full.items() if name not in ran) / seconds
+        total, saved, theirs = total + seconds, saved + share * seconds, theirs + their_share * seconds
+        everything += not left_out
+        missed += bool(failing & left_out)
         missed_by_testmon += bool(failing - ran.keys() - known)
-        different += (is_different := coverage != _coverage(checkout))
-        print(f"{commit[:8]}: saved {share:.1%}{' OTHER COVERAGE' * is_different} {reason}", file=sys.stderr)
-    cells = [f"{len(commits) - 1}, to {commits[-1][:8]}", f"{saved / total:.0%}", everything, missed, different]
+        print(f"{commit[:8]}: saved {share:.1%}, testmon {their_share:.1%} {reason}", file=sys.stderr, flush=True)
+    cells = [f"{len(commits) - 1}, to {commits[-1][:8]}", f"{saved / total:.0%}", everything, missed]
     return f"| {' | '.join(map(str, [*cells, f'{theirs / total:.0%}', missed_by_testmon]))} |"

@@ -6,6 +6,7 @@ import subprocess
 import time
 from statistics import median
 
+from affected.subjects import ONE_PROCESS
 from projects import Project
 from speed.timing import Bench, ratio
 
@@ -18,6 +19,8 @@ _MODULES, _FUNCTIONS = 2500, 20
 
 
 def recording(checkout, python):
+    session = f"unit(processes='{ONE_PROCESS}')"
+
     def plain():
         checkout.pytest()
         return checkout.seconds
@@ -30,9 +33,9 @@ def recording(checkout, python):
 
     def record():
         shutil.rmtree(checkout.project.root / "stage-results/affected", ignore_errors=True)
-        return checkout.nox("-s", "unit", "--", "--stage-affected")
+        return checkout.nox("-s", session, "--", "--stage-affected")
 
-    bare, theirs, stage, ours = Bench(None, None, 5).turns(plain, testmon, lambda: checkout.nox("-s", "unit"), record)
+    bare, theirs, stage, ours = Bench(None, None, 5).turns(plain, testmon, lambda: checkout.nox("-s", session), record)
     ratios = [f"{ratio(*pair):.2f}x" for pair in ((ours, stage), (ours, bare), (theirs, bare))]
     return f"| {checkout.subject.name} | {python} | {median(bare):.1f} s | {' | '.join(ratios)} |"
 
@@ -56,11 +59,11 @@ def size(folder, tools):
     project = Project(folder).make(files)
     project.env.pop("PYTHONDONTWRITEBYTECODE", None)
     project.commit()
-    stage = [tools / "nox", "-s", "unit", "--", "--stage-affected", "-q"]
+    stage = [tools / "nox", "-s", "unit", "--", "--stage-quick", "-q"]
     seconds, _ = _measure(project, *stage)
     yield f"| Recording {_MODULES * _FUNCTIONS:,} tests in {2 * _MODULES:,} files | {seconds:.0f} s | |"
     project.write({"src/calc/m7.py": files["src/calc/m7.py"].replace("x + 3\n", "x + 33\n")})
-    choices = [_measure(project, tools / "nox", "-s", "explain", "--", "unit", "--stage-affected") for _ in range(5)]
+    choices = [_measure(project, tools / "nox", "-s", "explain", "--", "unit", "--stage-quick") for _ in range(5)]
     seconds, megabytes = map(median, zip(*choices, strict=True))
     yield f"| Choosing after an edit (all of `nox -s explain`) | {seconds:.1f} s | {megabytes:.0f} MB |"
     seconds, _ = _measure(project, *stage)

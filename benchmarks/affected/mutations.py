@@ -8,16 +8,17 @@ from contextlib import contextmanager
 from statistics import mean, median
 
 from affected.mutants import in_random_order, mutants_of
-from affected.subjects import TimedOut
-from parity.outcomes import dotted
+from affected.subjects import ISOLATED, ONE_PROCESS, TimedOut, junit_name
 
 HEADER = (
-    "| Project | Tests | Mutations | That break a test | Missed | Share chosen: median, mean "
-    "| testmon: missed | testmon: share |\n|---|" + "---:|" * 7
+    "| Project | Tests | Mutations | That break a test | Affected: missed | share | time saved "
+    "| Quick: missed | share | testmon: missed | share | Choosing |\n|---|" + "---:|" * 11
 )
-# `missed` are the failing tests that a tool left out, and `share` is that of the suite's time which it ran.
+_RUN_EVERY = 10  # mutations, the isolated stage is really run
+# `missed` are the failing tests that a tool left out, and `share` is that of the suite's time which it chose.
 Choice = namedtuple("Choice", "missed share")
-Trial = namedtuple("Trial", "is_in_function breaks ours testmon")
+# `saved` is the share of a full isolated run's whole time, and `choosing` the seconds of `explain`.
+Trial = namedtuple("Trial", "is_in_function breaks affected quick testmon saved choosing")
 
 
 @contextmanager
@@ -46,9 +47,13 @@ class Trials:
         self._baseline = checkout.pytest()
         self._limit = 10 + 3 * checkout.seconds
         # JUnit rounds to milliseconds, which is most of a test here.
-        self._seconds = {name: max(test["duration"], 1e-4) for name, test in checkout.stage("--stage-affected").items()}
+        recorded = checkout.stage(ONE_PROCESS, "--stage-quick")
+        self._seconds = {name: max(test["duration"], 1e-4) for name, test in recorded.items()}
         checkout.nox("-s", "coverage-report")
         self._coverage = checkout.project.report()["files"]
+        checkout.stage(ISOLATED)
+        self._isolated_seconds = checkout.seconds
+        checkout.stage(ISOLATED, "--stage-affected")
         shutil.rmtree(self._results / "report")
         shutil.copytree(self._results, self._kept / "results")
         if self._has_testmon:
@@ -62,7 +67,7 @@ class Trials:
     def candidates(self, seed):
         root, found = self._checkout.project.root, []
         for name, file in sorted(self._coverage.items()):
-            if "/tests/" not in name:
+            if "/tests/" not in name and name.endswith(".py"):
                 found += mutants_of(root / name, set(file["executed_lines"]))
         return in_random_order(found, seed)
 
@@ -74,68 +79,74 @@ class Trials:
         for path in self._kept.glob("testmon/*"):
             shutil.copy(path, self._checkout.folder)
 
-    def _choice(self, failing, left_out):
-        saved = sum(self._seconds.get(test, 0) for test in left_out)
+    def _choice(self, failing, chosen):
+        left_out = set() if chosen is None else self._seconds.keys() - chosen
+        saved = sum(self._seconds[test] for test in left_out)
         return Choice(sorted(failing & left_out), 1 - saved / sum(self._seconds.values()))
 
-    def run(self, mutant):
+    def _testmon(self):
+        checkout = self._checkout
+        checkout.pytest("--testmon", "--collect-only", "--verbosity=-1")
+        chosen = {junit_name(line) for line in checkout.output.splitlines() if "::" in line}
+        return chosen if checkout.status in (0, 1, 5) else None  # a suite that cannot start is red, which is no miss
+
+    def _time_saved(self, chosen):
+        tests = self._checkout.stage(ISOLATED, "--stage-affected", limit=3600)
+        reused = {name for name, test in tests.items() if test.get("reused")}
+        assert not reused & (tests.keys() if chosen is None else chosen), "the stage reused what `explain` chose"
+        return 1 - self._checkout.seconds / self._isolated_seconds
+
+    def run(self, mutant, *, runs_the_stage):
         """Raises `TimedOut` if the mutation makes the full run hang."""
         checkout = self._checkout
         self._restore()
         with applied(mutant):
             full = checkout.pytest(limit=self._limit)
             failing = {test for test, outcome in full.items() if outcome == "failed" != self._baseline.get(test)}
-            try:
-                tests = checkout.stage("--stage-affected", "--exitfirst", limit=3600)
-            except TimedOut:
-                sys.exit(f"the stage hangs after {mutant}")
-            ours = self._choice(failing, {name for name, test in tests.items() if test.get("reused")})
-            if checkout.status == 0 and (failing or not full):
-                ours.missed.append("(the stage passed)")
-            testmon = None
-            if self._has_testmon:
-                checkout.pytest("--testmon", "--collect-only", "--verbosity=-1")
-                chosen = {dotted(line) for line in checkout.output.splitlines() if "::" in line}
-                # A suite that cannot start is red, which is no miss.
-                testmon = self._choice(
-                    failing, (full.keys() & self._seconds.keys()) - chosen if checkout.status in (0, 1, 5) else set()
-                )
-        return Trial(bool(mutant.function), bool(failing or not full), ours, testmon)
+            failing = failing if full else set(self._seconds)  # pytest could not even start
+            affected, seconds = checkout.chosen(ISOLATED, "--stage-affected"), checkout.seconds
+            quick, seconds = checkout.chosen(ONE_PROCESS, "--stage-quick"), max(seconds, checkout.seconds)
+            testmon = self._choice(failing, self._testmon()) if self._has_testmon else None
+            saved = self._time_saved(affected) if runs_the_stage else None
+        ours = [self._choice(failing, chosen) for chosen in (affected, quick)]
+        return Trial(bool(mutant.function), bool(failing), *ours, testmon, saved, seconds)
 
 
-def _cells(choices, in_functions):
-    if not choices:
+def _cells(trials, tool):
+    choices = [(getattr(trial, tool), trial.is_in_function) for trial in trials if getattr(trial, tool)]
+    shares = [choice.share for choice, is_in_function in choices if is_in_function]
+    if not shares:
         return ["", ""]
-    shares = [choice.share for choice in in_functions]
-    return [sum(bool(choice.missed) for choice in choices), f"{median(shares):.1%}, {mean(shares):.1%}"]
+    return [sum(bool(choice.missed) for choice, _ in choices), f"{median(shares):.1%}, {mean(shares):.1%}"]
 
 
 def row(title, size, trials):
-    inner = [trial for trial in trials if trial.is_in_function]
+    saved = mean(trial.saved for trial in trials if trial.saved is not None)
     cells = [title, f"{size:,}", len(trials), sum(trial.breaks for trial in trials)]
-    cells += _cells([one.ours for one in trials], [one.ours for one in inner])
-    cells += _cells([one.testmon for one in trials if one.testmon], [one.testmon for one in inner if one.testmon])
+    cells += [*_cells(trials, "affected"), f"{saved:.0%}", *_cells(trials, "quick"), *_cells(trials, "testmon")]
+    cells.append(f"{median(trial.choosing for trial in trials):.1f} s")
     return f"| {' | '.join(map(str, cells))} |"
+
+
+def _describe(trial):
+    parts = []
+    for tool in ("affected", "quick", "testmon"):
+        if choice := getattr(trial, tool):
+            parts.append(f"{tool} {choice.share:.1%}" + (f" MISSED {choice.missed[:2]}" if choice.missed else ""))
+    return ", ".join(parts)
 
 
 def run(checkout, seed, count):
     """Returns the number of tests, and the trials. Each one is logged to the standard error."""
     trials, done = Trials(checkout), []
     for mutant in trials.candidates(seed):
-        where = f"{os.path.relpath(mutant.path, checkout.project.root)}:{mutant.line}"
+        where = f"{checkout.subject.name} {os.path.relpath(mutant.path, checkout.project.root)}:{mutant.line}"
         try:
-            done.append(trial := trials.run(mutant))
+            done.append(trials.run(mutant, runs_the_stage=len(done) % _RUN_EVERY == 0))
         except TimedOut:
             print(f"{where}: replaced, as the full run hangs", file=sys.stderr)
             continue
-        reason = next((line for line in checkout.stage_output.splitlines() if "running every test" in line), "")
-        missed = f" MISSED {trial.ours.missed[:3]} by {mutant.text.strip()}" if trial.ours.missed else ""
-        theirs = f", testmon {trial.testmon.share:.1%}" if trial.testmon else ""
-        print(
-            f"{checkout.subject.name} {where}: {trial.ours.share:.1%}{theirs}{missed} {reason}",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(f"{where}: {_describe(done[-1])}", file=sys.stderr, flush=True)
         if len(done) == count:
             break
     return trials.size, done

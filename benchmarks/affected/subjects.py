@@ -21,7 +21,7 @@ from projects import NOXFILE, Project, Running
 @dataclass(frozen=True)
 class Subject:
     name: str
-    version: str
+    version: str  # empty if it has no sdist, and is cloned from the path that `--checkout` gives
     source: str  # the folder that is mutated and measured
     tests: tuple[str, ...] = ("tests",)
     mutations: int = 100
@@ -29,6 +29,7 @@ class Subject:
     env: dict[str, str] = field(default_factory=dict)
     ranks: int = 0
     pytest_args: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
 
 
 SUBJECTS = [
@@ -37,11 +38,25 @@ SUBJECTS = [
         "0.8.0",
         "pylops_mpi",
         tuple(f"tests/test_{name}.py" for name in ("blockdiag", "distributedarray", "stack", "stackedarray")),
-        30,
+        10,
         ("mpich", "pytest<9", "pytest-mpi"),
         {"OMP_NUM_THREADS": "1"},
         ranks=2,
         pytest_args=("--with-mpi",),
+    ),
+    Subject(
+        "tensordict",
+        "",
+        "tensordict",
+        (
+            *(f"test/tensordict/test_{name}.py" for name in ("errors", "nameddims", "repr")),
+            "test/tensorclass/test_typedtensordict.py",
+            *(f"test/utils/test_utils_{name}_split.py" for name in ("key_json", "options")),
+        ),
+        20,
+        ("torch==2.13.0",),
+        {"OMP_NUM_THREADS": "1"},
+        preload=("torch",),
     ),
     Subject("itsdangerous", "2.2.0", "src/itsdangerous", requirements=("freezegun",)),
     Subject("jinja2", "3.1.6", "src/jinja2", requirements=("trio",), mutations=80),
@@ -67,7 +82,11 @@ test-timeout = 60
 [tool.nox-stages.stages.unit]
 tests = {tests}
 pytest-args = {args}
+preload = {preload}
+matrix.processes = ["one", "many"]
+matrix.include = [{{ processes = "many", isolate = "file" }}]
 """
+ONE_PROCESS, ISOLATED = "one", "many"
 _ON_EACH_RANK = 'exec python -m pytest --junitxml="$JUNIT/rank-$PMI_RANK.xml" "$@"'
 
 
@@ -90,6 +109,8 @@ class Checkout:
         self.project.env.pop("PYTHONDONTWRITEBYTECODE", None)
         uv("venv", "--no-project", f"--python={python}", folder / "env")
         packages = ["pytest", "coverage", "pytest-testmon", *subject.requirements, "--editable", self.project.root]
+        if wheels := os.environ.get("STAGES_TEST_WHEELS"):
+            packages.append(f"--find-links={wheels}")
         uv("pip", "install", "--no-config", f"--python={folder / 'env'}", "--compile-bytecode", *packages)
         self.add_settings()
 
@@ -97,6 +118,7 @@ class Checkout:
         subject = self.subject
         values = {"python": str(self._programs / "python"), "source": subject.source, "tests": subject.tests}
         values["args"] = ["--tb=no", *subject.pytest_args]
+        values["preload"] = subject.preload
         lines = [f"env.{name} = {json.dumps(value)}" for name, value in subject.env.items()]
         lines += ['launcher = "mpirun"', f"world-size = {subject.ranks}"] if subject.ranks else []
         with open(self.project.root / "pyproject.toml", "a", encoding="utf-8") as pyproject:
@@ -139,8 +161,23 @@ class Checkout:
         self.seconds = self._run([self._tools / "nox", *words], {}, limit)
         return self.seconds
 
-    def stage(self, *args, limit=600):
+    def stage(self, variant, *args, limit=900):
         """Returns the record's tests, by their JUnit names."""
-        self.nox("-s", "unit", "--", *args, limit=limit)
-        self.stage_output = self.output
-        return {_without_rank(outcomes.dotted(test["id"])): test for test in self.project.run("unit")["tests"]}
+        self.nox("-s", f"unit(processes='{variant}')", "--", *args, limit=limit)
+        [folder] = (folder for folder in self.project.folders("unit") if folder.name.endswith(variant))
+        return {junit_name(test["id"]): test for test in json.loads((folder / "run.json").read_text())["tests"]}
+
+    def chosen(self, variant, option):
+        """The JUnit names of the recorded tests that the stage would run, or None for all."""
+        self.nox("-s", "explain", "--", f"unit(processes='{variant}')", option, "--stage-json")
+        [plan] = json.loads(self.output[self.output.index("[\n") : self.output.rindex("]") + 1])
+        return None if "every test" in plan["affected"] else set(map(junit_name, plan["affected"]))
+
+
+def junit_name(test):
+    return _without_rank(outcomes.dotted(test))
+
+
+def clone(repository, folder):
+    subprocess.run(["git", "clone", "--quiet", repository, folder / "project"], check=True, timeout=600)
+    return folder / "project"

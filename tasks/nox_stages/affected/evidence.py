@@ -63,6 +63,7 @@ class Process(msgspec.Struct, frozen=True, kw_only=True):
     results: tuple[TestResult, ...]
     collects: bool = False  # it searched the whole stage for tests
     blind_spot: str = ""  # what it does that cannot be observed
+    has_compiled_code: bool = False  # of the project's: its calls of Python are seen, and the files it opens are not
     coverage: Coverage = Coverage()
 
 

@@ -186,6 +186,7 @@ def with_run(
                 results=tuple(run.results),
                 collects=run.collects,
                 blind_spot=run.blind_spot,
+                has_compiled_code=any(name.endswith(COMPILED) for name in run.use.paths["loaded"]),
                 coverage=run.coverage,
             )
             next_processes.append(process)

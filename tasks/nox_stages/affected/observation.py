@@ -12,7 +12,6 @@ from nox_stages.affected.learn import ProcessRun, TestRun
 from nox_stages.affected.paths import Paths
 from nox_stages.affected.uses import LaunchUse, Reader, Use
 from nox_stages.plan.plan import Plan
-from nox_stages.project.contents import COMPILED
 from nox_stages.results.record import Run
 from nox_stages_agent.protocol.identity import key_of, key_of_unit
 from nox_stages_agent.protocol.nox_messages import Planned
@@ -74,14 +73,12 @@ class Observation:
         processes = [self._process(unit, launches) for unit, launches in zip(units, launches_of, strict=True)]
         return [*processes, self._process([], without_tests)] if without_tests else processes
 
-    def _blind_spot(self, tests: list[str], launches: list[LaunchUse], use: Use) -> str:
+    def _blind_spot(self, tests: list[str], launches: list[LaunchUse]) -> str:
         stage, commands = self._stage, self._traces.commands
         if stage.before or stage.after:
             return f"what `{'before' if stage.before else 'after'}` uses cannot be seen"
         if spots := [spot for launch in launches for spot in launch.blind_spots]:
             return f"a test {spots[0]}"
-        if any(name.endswith(COMPILED) for name in use.paths["loaded"]):
-            return "the project's compiled code may read any file"
         started = {key for launch in launches for key in launch.commands}
         if any(started.isdisjoint(keys) for keys in commands):
             return "a command is not the environment's Python"
@@ -94,7 +91,7 @@ class Observation:
             use.add(launch.total)
         collects = bool(launches) and launches[0] is self._launches[0]
         results = [self._results[test] for test in tests] + (self._uncollected if collects else [])
-        process = ProcessRun(key_of_unit(tests), results, use, collects, self._blind_spot(tests, launches, use))
+        process = ProcessRun(key_of_unit(tests), results, use, collects, self._blind_spot(tests, launches))
         has_ended = all(launch.has_ended for launch in launches) and (run.finished or not collects)
         process.is_whole = has_ended and not run.problems
         try:

@@ -70,6 +70,8 @@ def _unobserved_users(evidence: Evidence, change: Change, file: File) -> Reached
     for process in processes:
         if process.blind_spot:
             yield [process.user], f"{change}, and {process.blind_spot}"
+        elif process.has_compiled_code and not name.endswith(".py"):
+            yield [process.user], f"{change}, and compiled code may read it"
 
 
 def _unmovable(evidence: Evidence, change: Change, file: File) -> Reached:

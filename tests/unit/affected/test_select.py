@@ -68,7 +68,7 @@ class Stage:
             elif name[0] == "&":  # its code object is read
                 use.lines["lib.py"].add(-statements[name[1:]].lineno)
             else:
-                use.paths["read"].add(name)
+                use.paths["loaded" if name.endswith(".so") else "read"].add(name)
         return use
 
     def run(self, tests=ALL, failing=(), meanwhile=lambda: None):
@@ -149,6 +149,17 @@ def test_a_process_with_a_blind_spot_depends_on_every_file_but_documents(stage):
     assert stage.chosen("affected") == set()
     stage.write({"unused.py": "X = 0  # a comment\n"})
     assert stage.chosen("affected") == C
+
+
+def test_compiled_code_may_read_any_file_that_is_not_python(stage):
+    stage.write({"ext.so": "0"})
+    stage.uses["test_c.py::one"] = ["ext.so"]
+    stage.run().edit("lib.py", "f():\n    return 0", "f():\n    return 1")
+    assert stage.chosen("affected") == A
+    stage.write({"a.json": "1"})
+    assert stage.chosen("affected") == A | C
+    stage.write({"ext.so": "1"})
+    assert stage.chosen("quick") == ALL
 
 
 def test_an_output_changes_nothing_but_its_reader_depends_on_all_that_its_writer_does(stage):
