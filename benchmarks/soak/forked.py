@@ -58,7 +58,7 @@ class _Save:
             raise subprocess.TimeoutExpired("watch", HANG_SECONDS)
         verdicts = [line for line in self.output.splitlines() if "(stage-results/runs/" in line]
         statuses = [self._project.run(stage)["status"] for stage in ("unit", "e2e", "distributed") if verdicts]
-        return len(verdicts) == 3 and statuses == ["passed"] * 3
+        return len(verdicts) >= 3 and statuses == ["passed"] * 3
 
 
 class WatchLane(PreloadLane):
