@@ -1,7 +1,7 @@
 """run.json. Stored runs must open in every later release, so fields are only ever added, with defaults."""
 
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -121,6 +121,26 @@ class Artifact(_Value, frozen=True, kw_only=True):
     is_older: bool = False  # it was there before the run, which did not write it
 
 
+class PluginFile(_Value, frozen=True, kw_only=True, omit_defaults=False):
+    """The answers of a coverage.py plugin's `FileReporter`."""
+
+    lines: tuple[int, ...] = ()
+    excluded_lines: tuple[int, ...] = ()
+    no_branch_lines: tuple[int, ...] = ()
+    arcs: tuple[tuple[int, int], ...] = ()
+    exit_counts: tuple[tuple[int, int], ...] = ()
+    translations: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the lines that count as others
+    error: str = ""
+
+
+class Plugins(_Value, frozen=True, kw_only=True):
+    """What the project's coverage.py plugins contribute to a report, which therefore does not need them."""
+
+    modules: tuple[str, ...] = ()
+    options: dict[str, tuple[Any, Any]] = {}  # those that they changed, before and after
+    files: dict[str, PluginFile] = {}  # those that they trace
+
+
 class Measured(_Value, frozen=True, kw_only=True):
     digest: str  # of coverage.db
     branch: bool
@@ -134,6 +154,7 @@ class Measured(_Value, frozen=True, kw_only=True):
     config_file: str | None = None
     config_folder: str = "."  # from which the paths in the coverage settings start
     fail_under: float | None = None
+    plugins: Plugins | None = None
 
 
 class Listed(_Value, frozen=True, kw_only=True):

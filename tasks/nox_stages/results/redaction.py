@@ -5,7 +5,7 @@ from typing import Any, Literal, get_origin
 
 from msgspec import Struct, structs
 
-from nox_stages.results.record import Attempt, Inputs, Listed, Measured, Problem, Run, TestResult
+from nox_stages.results.record import Attempt, Inputs, Listed, Measured, Plugins, Problem, Run, TestResult
 from nox_stages_agent.redact import Redactor
 
 # Names and digests that later calls look things up by. They come from the project, and never from a test's output.
@@ -16,6 +16,7 @@ _VERBATIM: dict[type[Struct], str] = {
     Attempt: "file",
     Listed: "where until",
     Measured: "digest sources carried masks scope config_file config_folder",
+    Plugins: "modules files",
     Inputs: "python deps variant_world_size matrix backend label withheld python_version packages direct_packages "
     "image image_id devices commit source_commit system digests files",
 }
