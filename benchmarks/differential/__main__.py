@@ -32,7 +32,7 @@ def main():
         lanes = [pool.submit(run_lane, Path(home, f"lane-{n}"), seeds) for n in range(options.lanes)]
         counts = sum((lane.result() for lane in lanes), Counter())
     print("| Cases with | Rightly green | Rightly red | Wrong |\n|---|---:|---:|---:|")
-    for row in ("one process", "xdist", "ranks", "retries", "list", "shards", "random order", "all"):
+    for row in (*cases.MODES, "retries", "list", "shards", "random order", "all"):
         print(f"| {row} | {counts[row, True]} | {counts[row, False]} | {counts[row, 'wrong']} |")
     return bool(counts["all", "wrong"])
 

@@ -9,11 +9,20 @@ from dataclasses import dataclass
 from textwrap import dedent
 
 from differential import parts
+from gpu_playback import write_tool
 
 DEPENDENCIES = ("pytest-xdist", "pytest-dependency")
 _IMPORTS = "import os, unittest, calc, pytest\nfrom support import *\n"
-_PYTEST = '[tool.pytest.ini_options]\npythonpath = ["tests"]\nmarkers = ["incremental", "stage_timeout"]\n'
-_MODES = {"one process": "", "xdist": "workers = 2", "ranks": 'launcher = "local"'}
+_PYTEST = '[tool.pytest.ini_options]\npythonpath = ["tests"]\nmarkers = ["incremental", "stage_timeout", "gpus"]\n'
+_PACKED = 'devices = "all"\nper-test.devices = { marker = "gpus" }'
+MODES = {
+    "one process": "",
+    "xdist": "workers = 2",
+    "ranks": 'launcher = "local"',
+    "isolated files": 'isolate = "file"',
+    "packed GPUs": _PACKED,
+    "packed ranks": _PACKED + '\nlauncher = "local"',
+}
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,12 @@ def _part(rng, template, name, *, retries, lists, is_faulty):
 
 def draw(seed):
     rng = random.Random(seed)
-    mode, retries, lists = rng.choice(list(_MODES)), rng.choice([0, 1, 1, 2]), rng.random() < 0.6
+    mode, retries, lists = rng.choice(list(MODES)), rng.choice([0, 1, 1, 2]), rng.random() < 0.6
     shards, by_file, shuffled = rng.choice([1, 1, 2]), rng.random() < 0.3, rng.random() < 0.25
-    keeps_order = mode != "xdist" and not shuffled and (shards == 1 or by_file)
+    keeps_order = mode != "xdist" and not shuffled
     templates = parts.TESTS | (parts.IN_FILE_ORDER if keeps_order else {})
+    is_packed = mode.startswith("packed")
+    templates |= parts.ON_GPUS if is_packed else {}
     kinds = rng.choices(list(templates), k=rng.randint(1, 3))
     faulty = rng.choices([None, rng.randrange(len(kinds)), "hook"], [4, 5, 1])[0]
     hook = rng.choice(list(parts.HOOKS)) if faulty == "hook" else None
@@ -60,10 +71,10 @@ def draw(seed):
         entries += listed
     files = {f"tests/test_{name}.py": _IMPORTS + source for name, source in modules.items() if source}
     files["tests/support.py"], files["known.txt"] = parts.SUPPORT, "\n".join(entries)
-    files["tests/conftest.py"] = _IMPORTS + parts.INCREMENTAL + parts.HOOKS.get(hook, "")
+    files["tests/conftest.py"] = _IMPORTS + parts.INCREMENTAL + parts.SIZES * is_packed + parts.HOOKS.get(hook, "")
     lines = [
         "[tool.nox-stages.stages.unit]",
-        _MODES[mode],
+        MODES[mode],
         f"retries = {retries}",
         'known-failures = "known.txt"',
         f'shard-by = "{"file" if by_file else "test"}"',
@@ -85,17 +96,19 @@ def judge(project, seed):
     case = draw(seed)
     project.clear()
     project.make(case.files, case.settings, DEPENDENCIES)
+    tools = write_tool(project.root.parent / f"{project.root.name}-gpus", gpus=4, links=[(0, 1), (2, 3)]).parent
+    on_gpus = {"PATH": f"{tools}:{project.env['PATH']}", "NOX_STAGES_LEASES": str(tools)}
     calls = [["-s", "unit", "--", f"--stage-seed={seed}"]]
     if case.shards > 1:
         calls = [[*calls[0], f"--stage-shard={n + 1}/{case.shards}"] for n in range(case.shards)]
         calls.append(["-s", "coverage-combine"])
     output, is_green = "", True
     for words in calls:
-        nox = project.start(*words)
+        nox = project.start(*words, **on_gpus)
         is_green &= nox.process.wait(600) == 0
         output += nox.output
     [python] = project.root.glob(".nox/stages/envs/*/bin/python")
-    env = project.env | {"REFERENCE": "1", "NOX_STAGES_JOB": ""}
+    env = project.env | {"REFERENCE": "1", "NOX_STAGES_JOB": "", "CUDA_VISIBLE_DEVICES": "0,1,2,3"}
     command = [python, "-m", "pytest", "-v", "-p", "no:xdist"]
     plain = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True, timeout=600, check=False)
     is_sound = plain.returncode == 0

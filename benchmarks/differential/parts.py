@@ -33,6 +33,9 @@ def listed(name, how):
     if IS_FAULTY:
         go_wrong(how)
 
+def gpus():
+    return len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+
 def broken(how):
     if IS_FAULTY:
         go_wrong(how)
@@ -53,6 +56,12 @@ def pytest_runtest_makereport(item, call):
 def pytest_runtest_setup(item):
     if getattr(item, "cls", None) in FAILED:
         pytest.xfail("an earlier step failed")
+"""
+
+SIZES = """\
+def pytest_itemcollected(item):
+    size = [1, 1, 1, 2, 2, 4][sum(item.originalname.encode()) % 6]
+    item.add_marker(pytest.mark.gpus(size))
 """
 
 # `{fault}` is `pass`, or a statement that always goes wrong. test_{n}_head is where a list or a retry may apply.
@@ -229,6 +238,28 @@ IN_FILE_ORDER = {
             if len(DONE_{n}) < 2:
                 pytest.skip("nothing to export from {n}")
             {fault}
+    """,
+}
+# These need more GPUs than they may be given.
+ON_GPUS = {
+    "skips with few GPUs": """
+        @pytest.mark.skipif(gpus() < 3, reason="needs 3 GPUs")
+        def test_{n}_marked():
+            {fault}
+        {mark}
+        def test_{n}_head():
+            if gpus() < 2:
+                pytest.skip("needs 2 GPUs")
+            {wobble}
+    """,
+    "one test for each GPU": """
+        @pytest.mark.parametrize("gpu", range(gpus()))
+        def test_{n}_on(gpu):
+            if gpu == 3:
+                {fault}
+        {mark}
+        def test_{n}_head():
+            {wobble}
     """,
 }
 # Ways in which a conftest fails the session.

@@ -14,8 +14,9 @@ from installed import install
 from soak import faults
 from soak.forked import PreloadLane, WatchLane
 from soak.lane import PROMISES, Lane
+from soak.packed import PackedLane
 
-CASES = {case.name: case for case in (Lane, PreloadLane, WatchLane)}
+CASES = {case.name: case for case in (Lane, PackedLane, PreloadLane, WatchLane)}
 
 
 def run_lane(lane, numbers, seed, only):

@@ -8,14 +8,14 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from installed import install
-from speed import ml, peers, scale
+from speed import ml, packing, peers, scale
 from speed.timing import Bench
 
 TOOLS = ("nox", "uv", "coverage", "tox", "tox-uv", "hatch")
 
 
 def main():
-    names = [case.__name__ for module in (peers, ml, scale) for case in module.CASES]
+    names = [case.__name__ for module in (peers, ml, packing, scale) for case in module.CASES]
     parser = argparse.ArgumentParser(prog="nox -s benchmark --")
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=5)
@@ -31,7 +31,7 @@ def main():
             f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
             f"Python {platform.python_version()}, {', '.join(versions)}"
         )
-        for module in (peers, ml, scale):
+        for module in (peers, ml, packing, scale):
             chosen = [case for case in module.CASES if case.__name__ in (options.cases or names)]
             if chosen:
                 print(f"\n{module.HEADER}")

@@ -42,22 +42,30 @@ class SimulatedStage:
         per_test = PerTest(Declarations(Declaration(marker="gpus")), gpus, parallel=parallel, durations=durations)
         self.tests, self.seconds, self.start_up, self.total = tests, seconds, start_up, gpus.total
         self.now, self.events, self.turns, self.launches = 0.0, [], [], {}
+        self._by_file = {}
+        for test in tests:
+            self._by_file.setdefault(file_of(test.id), []).append(test)
         self.scheduler = Scheduler(job(per_test=per_test, **fields), self.events.append, lambda: self.now)
 
     def run(self, behave=lambda test, gpus: "passed", is_collected=lambda test, gpus: True):
-        due, order, number = [], count(), 1
+        """As the supervisor does, it looks for launches to start when one has finished, and now and then."""
+        due, order, number, next_look = [], count(), 1, 0.0
         while True:
-            while started := self.scheduler.start(number):
-                assert number < 100 + 20 * len(self.tests), "the launches do not come to an end"
-                heapq.heappush(due, (self.now, next(order), self._launch(number, *started, behave, is_collected)))
-                number += 1
+            if self.now >= next_look:
+                next_look = self.now + _POLL_SECONDS
+                while started := self.scheduler.start(number):
+                    assert number < 100 + 20 * len(self.tests), "the launches do not come to an end"
+                    heapq.heappush(due, (self.now, next(order), self._launch(number, *started, behave, is_collected)))
+                    number += 1
             if not due:
                 return self
-            if due[0][0] > self.now + _POLL_SECONDS:
-                self.now += _POLL_SECONDS
+            if due[0][0] > next_look:
+                self.now = next_look
                 continue
             self.now, _, launch = heapq.heappop(due)
-            if (pause := next(launch, None)) is not None:
+            if (pause := next(launch, None)) is None:
+                next_look = self.now
+            else:
                 heapq.heappush(due, (self.now + pause, next(order), launch))
 
     def _launch(self, number, batch, slot, behave, is_collected):
@@ -65,10 +73,10 @@ class SimulatedStage:
         scheduler, began = self.scheduler, self.now
         gpus = len(slot.gpus) if batch.needs else self.total
         yield self.start_up
-        files = batch.files and set(batch.files)
-        collected = [test for test in self.tests if not files or file_of(test.id) in files]
+        files = scheduler.files_of(number) or list(self._by_file)
+        collected = [test for file in files for test in self._by_file[file]]
         collected = [test for test in collected if is_collected(test.id, gpus)]
-        paths = {file_of(test.id): [file_of(test.id)] for test in collected}
+        paths = {file: [file] for file in files}
         given = deque(scheduler.assign(number, collected, paths))
         while given:
             test, start = given.popleft(), self.now

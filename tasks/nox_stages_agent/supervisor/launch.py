@@ -65,7 +65,7 @@ class Launch:
                 },
                 file,
             )
-        selection = job.selection and job.selection._replace(files=self._scheduler.batches[self._number].files)
+        selection = job.selection and job.selection._replace(files=self._scheduler.files_of(self._number))
         launch_files.write(folder, launch_files.SELECTION_FILE, selection)
 
     def run(self) -> str | None:

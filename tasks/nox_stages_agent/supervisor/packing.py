@@ -9,7 +9,7 @@ the way of a queue that goes first, or if idle GPUs would get the batch done soo
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -75,6 +75,7 @@ class Packer:
         self.limit = limit
         self._queues: dict[_Kind, deque[Batch]] = {}
         self._holders: dict[int, _Holder] = {}  # by launch
+        self._in_the_way: list[_Holder] = []  # of a queue that goes first, when `start` last looked
         self._waiting_work = 0.0  # in GPU-seconds
         self._start_up_seconds = 0.0
         self._groups: dict[tuple[tuple[int, ...], int], tuple[int, ...]] = {}
@@ -111,17 +112,18 @@ class Packer:
         self.add(batch for batch in queue if not condition(batch))
         return list(filter(condition, queue))
 
-    def waiting_like(self, batch: Batch) -> Iterable[Batch]:
+    def waiting_like(self, batch: Batch) -> Sequence[Batch]:
         """Those that a launch for `batch` may go on with."""
         return () if batch.pool is None else self._queues.get(_kind_of(batch), ())
 
     def start(self, launch: int) -> tuple[Batch, Slot] | None:
-        """The batch for a new launch, if one may start now."""
-        holders = list(self._holders.values())
+        """The batch for a new launch, if one may start now. Ask when a launch has finished, and now and then."""
+        holders, self._in_the_way = list(self._holders.values()), []
         for batch in sorted(self._heads(), key=self._priority, reverse=True):
             if (gpus := self._fit(batch, holders)) is not None:
                 return self._hold(launch, self._take(_kind_of(batch)), gpus)
-            if self._is_held_up_by(batch):
+            self._in_the_way = self._is_held_up_by(batch)
+            if self._in_the_way:
                 return None  # what starts now would be in its way too
         for holder in holders:
             if holder.reserved and self._is_slow(holder) and (gpus := self._fit(holder.reserved, holders)) is not None:
@@ -135,9 +137,9 @@ class Packer:
         if holder.batch_started is None:
             self._start_up_seconds = now - holder.started
         holder.batch_started = now
-        following = next(iter(self.waiting_like(holder.batch)), None)
-        if holder.reserved is None and following and is_collected(following):
-            holder.reserved = self._take(_kind_of(following))
+        queue = self.waiting_like(holder.batch)
+        if holder.reserved is None and queue and is_collected(queue[0]):
+            holder.reserved = self._take(_kind_of(queue[0]))
         return holder.reserved
 
     def advance(self, launch: int) -> Batch | None:
@@ -146,7 +148,7 @@ class Packer:
         if holder.reserved is None:
             return None
         holder.batch, holder.reserved = holder.reserved, None
-        if any(holder in self._is_held_up_by(batch) for batch in self._heads()):
+        if holder in self._in_the_way:
             self.add_first(holder.batch)
             return None
         return holder.batch
@@ -159,8 +161,9 @@ class Packer:
         return [queue[0] for queue in self._queues.values()]
 
     def _take(self, kind: _Kind) -> Batch:
-        batch = self._queues[kind].popleft()
-        if not self._queues[kind]:
+        queue = self._queues[kind]
+        batch = queue.popleft()
+        if not queue:
             del self._queues[kind]
         self._waiting_work -= _work_in(batch)
         return batch

@@ -29,31 +29,36 @@ def bundles(tests: Sequence[CollectedTest]) -> dict[str, list[str]]:
 
 def split(job: Job, tests: Sequence[CollectedTest]) -> list[list[str]]:
     """The ids in each unit, in the order in which they are to run."""
-    if not has_units(job):
+    if not (job.isolate or any(test.isolated or test.ranks for test in tests)):
         return [[test.id for test in tests]]
-    keys = {}
+    ties = {}
     for bundle in _all_bundles(tests):
-        is_isolated = job.isolate == "test" or any(test.isolated for test in bundle)
-        ranks = max(_declared_ranks(job.per_test, test) for test in bundle) if job.per_test else 0
-        if is_isolated:
-            scopes = {f"test {bundle[0].id}"}
-        elif job.isolate == "file":
-            scopes = {f"file {file_of(test.id)}" for test in bundle}
-        else:
-            scopes = {"shared"}
+        own_ties = _ties_of(job, bundle)
         for test in bundle:
-            keys[test.id] = [f"{ranks} {scope}" for scope in scopes]
-    unit_of = components({test.id: keys[test.id] for test in tests})
+            ties[test.id] = own_ties
+    unit_of = components({test.id: ties[test.id] for test in tests})
     return list({unit[0]: unit for unit in unit_of.values()}.values())
 
 
+def _ties_of(job: Job, bundle: list[CollectedTest]) -> list[str]:
+    """Bundles that have one of these in common are in one unit."""
+    ranks = max(_declared_ranks(job.per_test, test) for test in bundle) if job.per_test else 0
+    if job.isolate == "test" or any(test.isolated for test in bundle):
+        return [f"test {bundle[0].id}"]
+    if job.isolate == "file":
+        return [f"{ranks} ranks, file {file_of(test.id)}" for test in bundle]
+    return [f"{ranks} ranks"]
+
+
 def needs_by_test(per_test: PerTest, tests: Sequence[CollectedTest]) -> dict[str, Needs]:
+    by_declaration: dict[object, Needs] = {}
     found = {}
-    for bundle in _all_bundles(tests):
-        own = [_needs_of(per_test, test) for test in bundle]
-        needs = own[0] if len(own) == 1 else largest(own)
-        for test in bundle:
-            found[test.id] = needs
+    for test in tests:
+        if (declared := (test.devices, test.ranks, test.alone)) not in by_declaration:
+            by_declaration[declared] = _needs_of(per_test, test)
+        found[test.id] = by_declaration[declared]
+    for bundle in {members[0]: members for members in bundles(tests).values()}.values():
+        found |= dict.fromkeys(bundle, largest([found[test_id] for test_id in bundle]))
     return found
 
 

@@ -68,7 +68,7 @@ class Monitor(ABC):
 
     @property
     def batch(self) -> Batch:
-        return self.scheduler.batches[self.number]
+        return self.scheduler.batch_of(self.number)
 
     def is_done(self) -> bool:
         return self.is_stopped or len(self.ended) == self.group.size

@@ -133,7 +133,7 @@ def test_a_skip_runs_again_with_its_files_earlier_tests_of_other_sizes():
         if test == "t.py::0":
             return "passed"
         last = stage.turns[-1] if stage.turns else None
-        return "failed" if last and last.test == "t.py::0" and last.launch in stage.scheduler.batches else "skipped"
+        return "failed" if last and last.test == "t.py::0" and last.launch not in stage.launches else "skipped"
 
     assert last_outcomes(stage.run(behave))["t.py::1"] == "failed"
 

@@ -20,6 +20,7 @@ class Stage:
         self.scheduler = Scheduler(job(listed=listed, retries=retries, **fields), self.events.append)
         self.tests = [CollectedTest(f"t.py::{test}") if isinstance(test, str) else test for test in tests]
         self.launch = 1  # the one that is next
+        self._has_started = False
         self.batch = None
 
     def collect(self, tests=None):
@@ -27,12 +28,13 @@ class Stage:
         assert not self.is_over
         paths = {file_of(test.id): [f"/{file_of(test.id)}"] for test in self.tests}
         positions = self.scheduler.assign(self.launch, list(self.tests if tests is None else tests), paths)
-        self.batch = self.scheduler.batches[self.launch]
+        self.batch = self.scheduler.batch_of(self.launch)
         return positions
 
     def finish(self):
         self.scheduler.finish(self.launch, "")
         self.launch += 1
+        self._has_started = False
 
     def run(self, **outcomes):
         """One launch, which a crash ends. Returns the tests that it was given."""
@@ -48,7 +50,8 @@ class Stage:
 
     @property
     def is_over(self):
-        return self.launch not in self.scheduler.batches and self.scheduler.start(self.launch) is None
+        self._has_started = self._has_started or self.scheduler.start(self.launch) is not None
+        return not self._has_started
 
     def said(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -208,6 +211,13 @@ def test_a_skip_in_a_shard_runs_again_with_its_files_earlier_tests_whose_outcome
     assert (stage.run(b="skipped"), stage.run(a="failed", b="failed"), stage.is_over) == ("bd", "ab", True)
     assert [attempt.test[-1] for attempt in stage.said(Attempted)] == list("bdb")
     assert stage.scheduler.failing == ["t.py::b"]
+
+
+@pytest.mark.parametrize("outcome", ["failed", "crashed"])
+def test_a_guest_has_the_stages_retries(outcome):
+    stage = Stage("ab", retries=1, shard=[2, 2], durations={})
+    launches = [stage.run(b="skipped"), stage.run(a=outcome, b="skipped"), stage.run()]
+    assert (launches, stage.is_over, stage.said(Attempted)[-1].outcome) == (["b", "ab", "ab"], True, "passed")
 
 
 def test_a_guest_that_crashes_is_left_out_of_the_next_try():
