@@ -8,7 +8,7 @@ import jinja2
 import msgspec
 
 from nox_stages.project.project import Project
-from nox_stages.report import failures, source_pages, summary, timeline
+from nox_stages.report import failures, gpu_chart, source_pages, summary, timeline
 from nox_stages.report.changes import Changes
 from nox_stages.report.document import Section
 from nox_stages.report.failures import Failure
@@ -116,6 +116,7 @@ def write(project: Project, folder: Path, contents: PageContents) -> None:
         groups=_groups(project, runs, tests),
         slowest=heapq.nlargest(_SLOWEST, timed, key=lambda pair: pair[1].duration),
         timelines=timeline.of_runs([stored.run for stored in runs]),
+        gpu_charts=gpu_chart.of_runs([stored.run for stored in runs]),
         slower=timing.slower_tests([stored.run for stored in runs])[:_SLOWEST],
     )
     files.write_atomic(folder / INDEX, index)

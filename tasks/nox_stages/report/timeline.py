@@ -5,6 +5,7 @@ from typing import get_args
 
 import msgspec
 
+from nox_stages.report import gpu_chart
 from nox_stages.report.document import Section, Table
 from nox_stages.results import timing
 from nox_stages.results.record import PhaseName, Run
@@ -63,6 +64,8 @@ def sections(runs: list[Run]) -> list[Section]:
         ]
         rows = [[run.id, *(f"{own.get(name, 0):.1f} s" for name in names), _peak_memory(run)] for run, own in totals]
         found.append(Section("Where the time went", Table(["run", *names, "peak memory"], rows)))
+    if use_of_gpus := gpu_chart.summaries(runs):
+        found.append(Section("Use of the GPUs", items=use_of_gpus))
     if slower := timing.slower_tests(runs)[:_MAX_SLOWER]:
         items = [
             f"{test.id[:1000]} ({run.id}) - {duration(test.duration)}, was {duration(test.slower_than or 0)}"

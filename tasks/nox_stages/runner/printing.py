@@ -10,6 +10,7 @@ from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.plan.wanted import Selection
 from nox_stages.project.project import Project
+from nox_stages.results.record import Run
 from nox_stages.runner import job
 from nox_stages.runner.command import stage_command
 from nox_stages.runner.runner import Runner
@@ -41,7 +42,7 @@ def show_help(project: Project, plan: Plan, policy: Policy) -> None:
         raise StageError(f"{'the command' if plan.stage.runs_commands else 'pytest'} {result.how}")
 
 
-def list_tests(project: Project, plan: Plan, policy: Policy) -> None:
+def list_tests(project: Project, plan: Plan, policy: Policy) -> Run:
     """With the plugin and the ranks, so that the list is the stage's own."""
     runner = _runner(project, plan, policy)
     with (
@@ -51,3 +52,4 @@ def list_tests(project: Project, plan: Plan, policy: Policy) -> None:
         run = runner.run_apart(prepared, Path(folder))
     if run.problems or any(test.outcome == "failed" for test in run.tests):
         raise StageError("; ".join(problem.message for problem in run.problems) or "not every file could be collected")
+    return run

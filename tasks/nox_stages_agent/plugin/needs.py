@@ -1,6 +1,7 @@
 """Reads the GPUs and ranks that a test declares, in the ways that `per-test` names."""
 
 import operator
+from types import ModuleType
 
 import pytest
 
@@ -59,8 +60,9 @@ def _attribute_of(item: pytest.Item, holder: object, name: str) -> object:
             return getattr(getattr(item, "instance", None), name)
         except Exception as error:
             raise NotACountError(f"{item.nodeid}: its property {name} raised {error!r} before any set-up") from None
-    is_fixture = name in getattr(item, "fixturenames", ()) and callable(value)
-    return None if is_fixture else value
+    # A fixture, or a function that the module has imported, may happen to have that name.
+    is_namesake = callable(value) and (isinstance(holder, ModuleType) or name in getattr(item, "fixturenames", ()))
+    return None if is_namesake else value
 
 
 def _count(test: str, key: str, value: object, *, least: int, takes_lists: bool) -> int | None:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nox_stages import launchers
+from nox_stages.commands.explain import needs
 from nox_stages.commands.explain.affected import EVERY_TEST
 from nox_stages.commands.explain.description import describe
 from nox_stages.commands.naming import all_variants, named_variants
@@ -43,6 +44,7 @@ def _as_text(plan: dict[str, Any]) -> str:
         ],
         "install": install["commands"],
         "ranks": [ranks, *plan["overrides"]] if plan["world_size"] else [],
+        "needs": plan["needs"],
         "cwd": [plan["cwd"]] if plan["cwd"] != "." else [],
         "before": plan["before"],
         "command": [f"{name}: {quoting.join(args)}" for name, args in plan["commands"].items()]
@@ -93,5 +95,6 @@ def explain(invocation: Invocation) -> None:
     for variant in variants:
         plan = plan_here(invocation, variant)
         console.hide(plan.redactor())
-        described.append(describe(invocation.project, _with_devices(invocation, plan)))
+        sizes = needs.by_size(invocation, plan, may_collect=len(named) == 1 and not invocation.options.json)
+        described.append(describe(invocation.project, _with_devices(invocation, plan)) | {"needs": sizes})
     console.show(json.dumps(described, indent=2) if invocation.options.json else "\n".join(map(_as_text, described)))
