@@ -25,3 +25,29 @@ def test_run_folder_reports_in_a_fresh_clone(make, tmp_path):
     assert clone.covered() == {"one"}
     assert "| src/calc | 16 | 50.0% | 50.0% |" in clone.read("stage-results/report/summary.md")
     assert "stage-results" not in clone.git("status", "--short")
+
+
+def test_a_ci_run_of_this_commit_carries_what_it_measured(make, tmp_path):
+    """Its job has no .git, a file that was rewritten, one that the commit lacks, and lacks one that the commit has."""
+    files = {"tests/test_it.py": PASSING, "src/calc/version.py": "NUMBER = 1\n", "src/calc/vendored.py": "X = 1\n"}
+    job = make(files, '[tool.coverage.report]\ninclude = ["src/*"]')
+    commit = job.commit()
+    gate = Project(tmp_path / "gate")
+    gate.git("clone", "--quiet", str(job.root), ".")
+    shutil.rmtree(job.root / ".git")
+    (job.root / "src/calc/vendored.py").unlink()
+    job.write({"src/calc/version.py": "NUMBER = 2\nLOCAL = 'cpu'\n", "src/calc/built.py": "Y = 1\n"})
+    job.nox("-s", "unit", GITHUB_SHA=commit)
+    shutil.copytree(job.root / "stage-results/runs", gate.root / "stage-results/runs")
+    job.nox("-s", "coverage-report")
+    assert "stale" not in gate.nox("-s", "coverage-report")
+    assert gate.report()["totals"] == job.report()["totals"]
+    assert gate.report()["files"]["stage-results/sources/src/calc/version.py"]["missing_lines"] == [1, 2]
+
+    gate.write({"src/calc/version.py": "NUMBER = 3\n"})
+    assert "src/calc/version.py changed after this run" in gate.nox("-s", "coverage-report", ok=False)
+    gate.commit()
+    assert "src/calc/version.py changed after this run" in gate.nox("-s", "coverage-report", ok=False)
+    gate.git("reset", "--quiet", "--hard", commit)
+    gate.write({"src/calc/new.py": "Z = 1\n"})
+    assert "src/calc/new.py was added after this run" in gate.nox("-s", "coverage-report", ok=False)

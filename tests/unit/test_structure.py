@@ -32,7 +32,7 @@ def outside_the_standard_library(folder):
 
 
 def test_the_agent_needs_only_pytest_and_coverage_and_its_supervisor_neither():
-    assert outside_the_standard_library("nox_stages_agent") == {"nox_stages_agent", "pytest", "_pytest", "coverage"}
+    assert outside_the_standard_library("nox_stages_agent") == {"nox_stages_agent", "pytest", "coverage"}
     assert outside_the_standard_library("nox_stages_agent/supervisor") == {"nox_stages_agent"}
 
 
@@ -56,14 +56,10 @@ def private_names(path):
 def test_only_compat_uses_other_packages_private_names():
     paths = (path for path in (SOURCE / "nox_stages_agent").rglob("*.py") if path.parent.name != "compat")
     used = {(path.name, name) for path in paths for name in private_names(path)}
-    assert {
-        (file, name)
-        for file, name in used
-        if name not in DOCUMENTED | OWN_TEXTS and file not in ("usage.py", "compat.py")
-    } == set()
+    assert {(file, name) for file, name in used if name not in DOCUMENTED | OWN_TEXTS} == set()
     inner = re.compile(r"_(?!_future__)|coverage\.(?!exceptions\b)[a-z]")
     imported = {(file, name) for file, name in imports("nox_stages_agent") if inner.match(name)}
-    assert {(file, name) for file, name in imported if "/compat" not in file and name not in PUBLIC_IN_THREAD} == set()
+    assert {(file, name) for file, name in imported if "/compat/" not in file and name not in PUBLIC_IN_THREAD} == set()
 
 
 def test_listing_sessions_imports_no_heavy_library(fresh):

@@ -101,12 +101,8 @@ def finder(project: Project, counted: set[str]) -> Callable[[Run], list[str]]:
 
 def _reportable(project: Project, config: CoverageConfig, names: set[str]) -> list[str]:
     """The files that a report would show, except those that git ignores: they are output, which comes and goes."""
-    omits, includes = [config.matcher(f"{table}:omit") for table in ("run", "report")], config.matcher("report:include")
+    omits, is_reported = config.matcher("run:omit"), config.report_filter()
     paths = {name: os.path.realpath(project.root / name) for name in names}
-    kept = {
-        name
-        for name, path in paths.items()
-        if not any(omit(path) for omit in omits) and (includes(path) or not config["report:include"])
-    }
+    kept = {name for name, path in paths.items() if is_reported(path) and not omits(path)}
     inside = [name for name in kept if not name.startswith("../")]
     return sorted(kept - (tree.ignored(project.root, inside) if inside else set()))

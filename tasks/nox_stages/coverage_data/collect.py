@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-from nox_stages.coverage_data import additions, scope
+from nox_stages.coverage_data import additions, plugins, scope
 from nox_stages.coverage_data.names import Names
-from nox_stages.coverage_data.sources import Snapshot
+from nox_stages.coverage_data.sources import ARCHIVE, Snapshot
 from nox_stages.coverage_data.union import Damaged, Union
 from nox_stages.environments.context import StageContext
 from nox_stages.results import store
 from nox_stages.results.record import Measured
 from nox_stages.util import files
+from nox_stages.util.errors import StageError
 from nox_stages.util.progress import show_progress
 from nox_stages.util.text import escape_unprintable
 from nox_stages_agent.protocol import registry
@@ -112,6 +113,13 @@ def collect(
     union.absorb(everything, names.of.get)
     union.write(folder / store.DATA)
     names.carry_to(folder / store.SOURCES)
+    if plan.request.ci.commit:
+        names.archive_to(folder / ARCHIVE)
+    described = None
+    try:
+        described = plugins.describe(context, work, everything.files, names.of)
+    except StageError as error:
+        lost.append(escape_unprintable(redactor.text(f"the coverage plugins ({error})")))
     return Measured(
         digest=files.file_digest(folder / store.DATA),
         branch=union.has_branches,
@@ -125,6 +133,7 @@ def collect(
         config_file=scope.config_file(plan),
         config_folder=scope.config_folder(plan),
         fail_under=plan.cov.fail_under,
+        plugins=described,
     )
 
 

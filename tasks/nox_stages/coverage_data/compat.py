@@ -2,9 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-# The layout of a data file's tables that union.py reads directly. Any other is read through `CoverageData`.
-KNOWN_SCHEMA = 7
-
 
 def reset_relative_directory() -> None:
     """Makes relative patterns start from the current folder, as a running `Coverage` would."""

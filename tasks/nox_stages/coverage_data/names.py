@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from nox_stages.coverage_data import scope
 from nox_stages.coverage_data.sources import Snapshot, read_source, text_digest
@@ -94,3 +95,10 @@ class Names:
         for name, host_path in self.carried.items():
             if self.digests[name]:
                 files.write_atomic(folder / name, read_source(host_path, self.masks.get(name, ())))
+
+    def archive_to(self, path: Path) -> None:
+        """Keep all the other measured files too, for a checkout of the same commit in which they differ."""
+        with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            for name in sorted(set(self.of.values()) - self.carried.keys()):
+                if not name.startswith("../") and (self._root / name).is_file():
+                    archive.writestr(name, read_source(self._root / name, self.masks.get(name, ())))

@@ -7,14 +7,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from nox_stages.coverage_data.config import CoverageConfig
+from nox_stages.coverage_data.config import CONFIG_FILES, CoverageConfig
 from nox_stages.environments.context import StageContext
 from nox_stages.plan.plan import Plan
 from nox_stages.project import layout
 from nox_stages.util.errors import StageError
 from nox_stages_agent.protocol.job import CoverageSettings
 
-_CONFIG_FILES = (".coveragerc", ".coveragerc.toml", "setup.cfg", "tox.ini", "pyproject.toml")
 _HAS_SETTINGS = re.compile(rb"\[\s*(coverage:|tool\.coverage)")
 _MAY_START_AT_ONCE = re.compile(rb"plugins|greenlet|gevent|eventlet|cover_pylib")
 
@@ -24,7 +23,7 @@ def _config_in_cwd(plan: Plan) -> str | None:
     if plan.stage.cwd == "." or plan.stage.source:
         return None
     named = plan.cov.config_file
-    for name in [named] if named and named != ".coveragerc" else _CONFIG_FILES:
+    for name in [named] if named and named != ".coveragerc" else CONFIG_FILES:
         path = plan.cwd / name
         if path.is_file() and (name == named or "coveragerc" in name or _HAS_SETTINGS.search(path.read_bytes())):
             return posixpath.normpath(posixpath.join(plan.stage.cwd, name))
@@ -86,7 +85,7 @@ def _starts_at_once(plan: Plan, root: Path, source: list[str]) -> bool:
     if any(name.partition(".")[0] in sys.stdlib_module_names for name in source):
         return True
     named = config_file(plan)
-    paths = [root / name for name in ([named] if named else _CONFIG_FILES)]
+    paths = [root / name for name in ([named] if named else CONFIG_FILES)]
     # Reading the settings takes an import of coverage.py, which would delay every stage.
     if not any(path.is_file() and _MAY_START_AT_ONCE.search(path.read_bytes()) for path in paths):
         return False

@@ -1,18 +1,23 @@
 """Digests of source files, which show whether a file has changed since it was measured."""
 
 import threading
+import zlib
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from importlib.util import decode_source
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from nox_stages.coverage_data import masks
 from nox_stages.project import tree
 from nox_stages.project.project import Project
+from nox_stages.results import store
 from nox_stages.results.record import Mask
 from nox_stages.util import background, files, fingerprint
 from nox_stages.util.fingerprint import Fingerprint
 from nox_stages_agent.redact import Redactor
+
+ARCHIVE = "sources.zip"  # in the folder of a run in CI
 
 
 def read_source(path: Path, hidden: Sequence[Mask] = ()) -> bytes:
@@ -33,6 +38,17 @@ def text_digest(path: Path, hidden: Sequence[Mask] = ()) -> str | None:
     try:
         return files.digest(read_source(path, hidden))
     except (OSError, ValueError):
+        return None
+
+
+def stored_copy(folder: Path, name: str) -> bytes | None:
+    """A run folder's copy of a measured file, if it has one."""
+    try:
+        if (folder / store.SOURCES / name).is_file():
+            return read_source(folder / store.SOURCES / name)
+        with ZipFile(folder / ARCHIVE) as archive:
+            return archive.read(name)
+    except (OSError, ValueError, KeyError, BadZipFile, zlib.error):
         return None
 
 

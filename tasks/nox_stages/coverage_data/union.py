@@ -1,19 +1,20 @@
 """The union of coverage.py data files. It never changes them, and can mix line data with branch data."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from nox_stages.coverage_data import compat
 from nox_stages.util import files
 
-# An arc as one number, so that SQLite can hand over a whole file's arcs as one JSON list.
-_SHIFT, _OFFSET = 2**32, 2**31
-_NUMBERS = msgspec.json.Decoder(list[int])
-Key = tuple[str, str]  # a file and a context
+if TYPE_CHECKING:
+    from coverage import CoverageData
+
+Point = int | tuple[int, int]  # a line or an arc
 
 
 class Damaged(Exception):
@@ -24,14 +25,19 @@ class Saved(msgspec.Struct):
     """One save of a stage's process."""
 
     branch: bool
-    executed: list[tuple[str, dict[str, list[int | tuple[int, int]]]]]  # a context, and each file's lines or arcs
+    executed: list[tuple[str, dict[str, list[Point]]]]  # a context, and each file's lines or arcs
     files: dict[str, str]
+
+
+def _lines_in(points: set[Point]) -> set[int]:
+    lines = {point for point in points if isinstance(point, int)}
+    arcs = (point for point in points if isinstance(point, tuple))
+    return lines | {line for arc in arcs for line in arc if line > 0}
 
 
 class Union:
     def __init__(self) -> None:
-        self._lines: dict[Key, int] = {}  # bit n stands for line n
-        self._arcs: dict[Key, set[int]] = {}
+        self._executed: defaultdict[tuple[str, str], set[Point]] = defaultdict(set)  # by file and context
         self._modes: set[bool] = set()  # for each data set that is not empty, whether it has branches
         self.files: dict[str, str] = {}  # each with the plugin that traces it, if any
 
@@ -41,20 +47,37 @@ class Union:
 
     @property
     def has_executed(self) -> bool:
-        return any(self._lines.values()) or any(self._arcs.values())
+        return any(self._executed.values())
 
     def add(self, path: Path) -> None:
-        """Adds a data file. If its schema is known, the rows are read directly, which is several times faster."""
+        """Adds a data file."""
+        from coverage import CoverageData, CoverageException
+
+        if not (path.is_file() and path.stat().st_size):  # coverage.py would make a new one
+            raise Damaged(f"{path.name} is missing or empty")
         try:
-            with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as database:
-                if (found := database.execute("pragma quick_check").fetchone()[0]) != "ok":
-                    raise Damaged(found)
-                if database.execute("select version from coverage_schema").fetchone() == (compat.KNOWN_SCHEMA,):
-                    self._add_rows(database)
-                    return
-        except (sqlite3.Error, msgspec.DecodeError, KeyError, TypeError) as error:
-            raise Damaged(str(error)) from None
-        self._add_through_coverage(path)
+            with closing(CoverageData(path)) as data:
+                data.read()
+                has_contexts = bool(data.measured_contexts() - {""})
+                for name in data.measured_files():
+                    self._add_file(data, name, has_contexts=has_contexts)
+        except (CoverageException, sqlite3.Error) as error:
+            advice = "; upgrade coverage beside Nox" if "wrong schema" in str(error) else ""
+            raise Damaged(f"{error}{advice}") from None
+
+    def _add_file(self, data: "CoverageData", name: str, *, has_contexts: bool) -> None:
+        branch = data.has_arcs()
+        read: Callable[[str], Iterable[Point] | None] = data.arcs if branch else data.lines
+        self.files[name] = data.file_tracer(name) or self.files.get(name, "")
+        data.set_query_contexts(None)
+        rest = set(read(name) or ())
+        # Most tests never reach a given file, so only the contexts that did are asked for.
+        for context in set().union(*data.contexts_by_lineno(name).values()) if has_contexts else ():
+            data.set_query_context(context)
+            found = set(read(name) or ())
+            self.add_executed(name, found, branch=branch, context=context)
+            rest -= found
+        self.add_executed(name, rest, branch=branch)
 
     def add_saved(self, text: str) -> None:
         try:
@@ -65,59 +88,14 @@ class Union:
             for name, found in executed.items():
                 self.add_executed(name, found, branch=saved.branch, context=context)
         self.files |= {name: tracer or self.files.get(name, "") for name, tracer in saved.files.items()}
-        if saved.executed or saved.files:
+        if saved.files:
             self._modes.add(saved.branch)
 
-    def add_executed(
-        self, name: str, found: Iterable[int | tuple[int, int]], *, branch: bool, context: str = ""
-    ) -> None:
+    def add_executed(self, name: str, found: Iterable[Point], *, branch: bool, context: str = "") -> None:
         """Adds one file's lines, or with `branch` its arcs."""
-        key = name, context
         self.files.setdefault(name, "")
         self._modes.add(branch)
-        if branch:
-            self._arcs.setdefault(key, set()).update(
-                arc[0] * _SHIFT + arc[1] + _OFFSET for arc in found if isinstance(arc, tuple)
-            )
-        else:
-            bits = sum(1 << line for line in set(found) if isinstance(line, int) and line >= 0)
-            self._lines[key] = self._lines.get(key, 0) | bits
-
-    def _add_rows(self, database: sqlite3.Connection) -> None:
-        names = dict(database.execute("select id, path from file"))
-        contexts = dict(database.execute("select id, context from context"))
-        mode = database.execute("select value from meta where key = 'has_arcs'").fetchone()
-        if names and mode:
-            self._modes.add(mode[0] == "1")
-        self.files = dict.fromkeys(names.values(), "") | self.files
-        self.files |= {names[file]: tracer for file, tracer in database.execute("select file_id, tracer from tracer")}
-        for file, context, bits in database.execute("select file_id, context_id, numbits from line_bits"):
-            key = names[file], contexts[context]
-            self._lines[key] = self._lines.get(key, 0) | int.from_bytes(bits, "little")
-        packed = f"group_concat(fromno * {_SHIFT} + tono + {_OFFSET})"
-        for file, context, arcs in database.execute(f"select file_id, context_id, {packed} from arc group by 1, 2"):
-            self._arcs.setdefault((names[file], contexts[context]), set()).update(_NUMBERS.decode(f"[{arcs}]"))
-
-    def _add_through_coverage(self, path: Path) -> None:
-        from coverage import CoverageData, CoverageException
-
-        try:
-            data = CoverageData(path)
-            data.read()
-            for name in data.measured_files():
-                self._modes.add(data.has_arcs())
-                self.files[name] = data.file_tracer(name) or self.files.get(name, "")
-            for context in data.measured_contexts():
-                data.set_query_context(context)
-                for name in data.measured_files():
-                    if data.has_arcs():
-                        arcs = (start * _SHIFT + end + _OFFSET for start, end in data.arcs(name) or ())
-                        self._arcs.setdefault((name, context), set()).update(arcs)
-                    else:
-                        bits = sum(1 << line for line in set(data.lines(name) or ()))
-                        self._lines[name, context] = self._lines.get((name, context), 0) | bits
-        except CoverageException as error:
-            raise Damaged(f"{error}; upgrade coverage beside Nox to the tested environment's version") from None
+        self._executed[name, context].update(found)
 
     def absorb(self, other: "Union", rename: Callable[[str], str | None]) -> None:
         """Adds another union's files under new names, and leaves out those that get none."""
@@ -126,39 +104,23 @@ class Union:
             self._modes |= other._modes
         for old, new in names.items():
             self.files[new] = other.files[old] or self.files.get(new, "")
-        for (old, context), bits in other._lines.items():
+        for (old, context), points in other._executed.items():
             if old in names:
-                self._lines[names[old], context] = self._lines.get((names[old], context), 0) | bits
-        for (old, context), arcs in other._arcs.items():
-            if old in names:
-                self._arcs.setdefault((names[old], context), set()).update(arcs)
+                self._executed[names[old], context] |= points
 
-    def digests(self) -> dict[str, str]:
-        """One for each file's data."""
-        found: dict[str, list[object]] = {name: [self.has_branches, tracer] for name, tracer in self.files.items()}
-        for (name, context), bits in sorted(self._lines.items()):
-            found[name] += [context, hex(bits)]
-        for (name, context), arcs in sorted(self._arcs.items()):
-            found[name] += [context, sorted(arcs)]
-        return {name: files.digest(msgspec.json.encode(parts)) for name, parts in found.items()}
-
-    def _arcs_by_context(self) -> dict[str, dict[str, set[tuple[int, int]]]]:
-        found: dict[str, dict[str, set[tuple[int, int]]]] = {"": {}}
-        for (name, context), packed in self._arcs.items():
-            found.setdefault(context, {})[name] = {(arc // _SHIFT, arc % _SHIFT - _OFFSET) for arc in packed}
+    def _by_context(self) -> dict[str, dict[str, set[Any]]]:
+        """Each file's arcs if all the data has them, and otherwise its lines."""
+        found: dict[str, dict[str, set[Any]]] = {"": {}}
+        for (name, context), points in sorted(self._executed.items()):
+            found.setdefault(context, {})[name] = _lines_in(points) if len(self._modes) > 1 else points
         return found
 
-    def _lines_by_context(self) -> dict[str, dict[str, set[int]]]:
-        found: dict[str, dict[str, set[int]]] = {"": {}}
-        for (name, context), bits in self._lines.items():
-            found.setdefault(context, {})[name] = {line for line, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"}
-        for context, measured in self._arcs_by_context().items():
-            for name, arcs in measured.items():
-                lines = found.setdefault(context, {}).setdefault(name, set())
-                lines.update(line for arc in arcs for line in arc if line > 0)
-        return found
+    def digest(self) -> str:
+        contents = [self.has_branches, self.files, self._by_context()]
+        return files.digest(msgspec.json.encode(contents, order="sorted"))
 
-    def write(self, target: Path) -> None:
+    def write(self, target: Path, tracer: str | None = None) -> None:
+        """`tracer` takes the place of every plugin that traces a file."""
         from coverage import CoverageData, CoverageException
 
         draft = target.with_name(f"{target.name}.part")
@@ -166,16 +128,12 @@ class Union:
         try:
             files.remove(draft)
             with closing(CoverageData(draft)) as data:
-                if self.has_branches:
-                    for context, arcs in self._arcs_by_context().items():
-                        data.set_context(context)
-                        data.add_arcs(arcs)
-                else:
-                    for context, lines in self._lines_by_context().items():
-                        data.set_context(context)
-                        data.add_lines(lines)
+                add = data.add_arcs if self.has_branches else data.add_lines
+                for context, executed in self._by_context().items():
+                    data.set_context(context)
+                    add(executed)
                 data.touch_files(self.files)
-                data.add_file_tracers({name: tracer for name, tracer in self.files.items() if tracer})
+                data.add_file_tracers({name: tracer or own for name, own in self.files.items() if own})
             draft.replace(target)
         except (CoverageException, sqlite3.Error) as error:
             raise OSError(f"could not write {files.display_path(target)}: {error}") from None

@@ -1,20 +1,21 @@
 """Merges the valid runs' coverage data, mapping their paths to this checkout."""
 
 import os
-import shutil
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from nox_stages.coverage_data.config import CoverageConfig
-from nox_stages.coverage_data.sources import decode, read_source, text_digest
+from nox_stages.coverage_data.sources import read_source, stored_copy, text_digest
 from nox_stages.coverage_data.union import Damaged, Union
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
 from nox_stages.report.inspection import Inspection, StoredRun, inspect
 from nox_stages.results import store
-from nox_stages.results.record import Mask, Measured, Run
+from nox_stages.results.record import Mask, Measured, PluginFile, Run
 from nox_stages.util import console, files, locks
 from nox_stages.util.errors import StageError
 from nox_stages.util.progress import show_progress
@@ -49,9 +50,18 @@ def config_file(runs: list[StoredRun]) -> str | None:
 
 
 def coverage_config(project: Project, runs: list[StoredRun]) -> CoverageConfig:
-    """The settings of the first run that has coverage."""
+    """The settings of the first run that has coverage, as the plugins changed them under the newest Python."""
     measured, variables = _first_measured(runs), stage_variables(project, [stored.run for stored in runs])
-    return CoverageConfig(config_file(runs), variables, measured.config_folder if measured else ".")
+    config = CoverageConfig(config_file(runs), variables, measured.config_folder if measured else ".")
+    by_python = sorted((stored.run for stored in runs), key=python_of)
+    if recorded := [run.coverage.plugins for run in by_python if run.coverage and run.coverage.plugins]:
+        config.repeat_changes(recorded[-1].options)
+    return config
+
+
+def python_of(run: Run) -> tuple[int, ...]:
+    found = re.match(r"(\d{1,3})\.(\d{1,3})", run.inputs.python_version)
+    return (int(found[1]), int(found[2])) if found else sys.version_info[:2]
 
 
 def stage_variables(project: Project, runs: list[Run]) -> dict[str, str]:
@@ -85,17 +95,49 @@ def _local_path(project: Project, stored: StoredRun, config: CoverageConfig, nam
     measured, path = stored.run.coverage, project.root / name
     assert measured
     if name in measured.carried and text_digest(path, measured.masks.get(name, ())) != measured.sources[name]:
-        if config.matcher("report:omit")(str(path)):  # the pattern would not match the copy's path
+        if not config.report_filter()(os.path.realpath(path)):  # the patterns would not match the copy's path
             return None
-        path = project.results / store.SOURCES / name
-        if text_digest(path) not in (None, measured.sources[name]):  # another run measured another version
-            path = project.results / store.SOURCES / stored.folder.name / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(stored.folder / store.SOURCES / name, path)
+        if text_digest(project.results / store.SOURCES / name) not in (None, measured.sources[name]):
+            copy_name = f"{stored.folder.name}/{name}"  # another run measured another version
+        else:
+            copy_name = name
+        return write_copy(project, config, copy_name, stored_copy(stored.folder, name) or b"")
+    return _name_in_data(project, config, path)
+
+
+def _name_in_data(project: Project, config: CoverageConfig, path: Path) -> str:
     return os.path.relpath(path, project.root) if config["run:relative_files"] else os.path.realpath(path)
 
 
-def masked_sources(project: Project, runs: list[StoredRun]) -> dict[str, str]:
+def write_copy(project: Project, config: CoverageConfig, name: str, source: bytes) -> str:
+    """Write a file for reports to read in place of the checkout's. Returns its name for the data."""
+    steps = Path(os.path.relpath(project.root / name, project.root)).parts
+    path = project.results.joinpath(store.SOURCES, *(step for step in steps if step != ".."))
+    files.write_atomic(path, source)
+    return _name_in_data(project, config, path)
+
+
+def files_to_report(project: Project, config: CoverageConfig, union: Union) -> list[str]:
+    """Copies are in the data only if their originals pass `omit` and `include`."""
+    is_reported, copies = config.report_filter(), os.path.realpath(project.results / store.SOURCES) + os.sep
+    paths = {name: os.path.realpath(project.root / name) for name in union.files}
+    return sorted(name for name, path in paths.items() if path.startswith(copies) or is_reported(path))
+
+
+def plugin_files(project: Project, config: CoverageConfig, runs: list[StoredRun]) -> dict[str, PluginFile]:
+    """What the plugins said of the files that they trace, by their names in the merged data."""
+    found = {}
+    for stored in runs:
+        measured = stored.run.coverage
+        if not (measured and measured.plugins):
+            continue
+        for name, facts in measured.plugins.files.items():
+            if name in measured.sources and (path := _local_path(project, stored, config, name)):
+                found[path] = facts
+    return found
+
+
+def masked_sources(project: Project, runs: list[StoredRun]) -> dict[str, bytes]:
     """The redacted text of each source file that contains a secret, by real path."""
     chosen: dict[Path, tuple[Mask, ...]] = {}
     for measured in filter(None, (stored.run.coverage for stored in runs)):
@@ -103,7 +145,7 @@ def masked_sources(project: Project, runs: list[StoredRun]) -> dict[str, str]:
             path = (project.root / name).resolve()
             if len(masks) > len(chosen.get(path, ())) and text_digest(path, masks) == measured.sources.get(name, ""):
                 chosen[path] = masks
-    return {str(path): decode(read_source(path, masks)) for path, masks in chosen.items()}
+    return {str(path): read_source(path, masks) for path, masks in chosen.items()}
 
 
 def union_of(stages: dict[str, Union]) -> Union:

@@ -1,19 +1,21 @@
 """Checks which stored runs are valid, and says how to fix the others."""
 
 import re
-from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from nox_stages.coverage_data import additions
-from nox_stages.coverage_data.sources import text_digest
+from nox_stages.coverage_data.config import CoverageConfig
+from nox_stages.coverage_data.sources import ARCHIVE, stored_copy, text_digest
 from nox_stages.plan.run_id import RunId, stage_of_folder
+from nox_stages.project import tree
 from nox_stages.project.project import Project
 from nox_stages.results import record, store
-from nox_stages.results.record import Mask, Run
+from nox_stages.results.record import Measured, Run
 from nox_stages.util import files, fingerprint
 from nox_stages.util.errors import StageError
 from nox_stages.util.text import plural, short_list
@@ -51,8 +53,72 @@ def _in_stage_order(project: Project) -> list[Path]:
     )
 
 
+class _Checkout:
+    """Tells how this checkout differs from what a run measured.
+
+    A CI job's files may differ from its commit's: its build rewrites some, an archive has substitutions, or it has
+    other submodules. So for such a run of this very commit, only what was edited here counts as a change.
+    """
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._digest_of = cache(lambda name, masks: text_digest(project.root / name, masks))
+
+    @cached_property
+    def _commit(self) -> str | None:
+        return tree.commit(self._project.root)
+
+    @cached_property
+    def _uncommitted(self) -> set[str] | None:
+        root = self._project.root
+        edited = tree.git(root, "diff", "-z", "--name-only", "--no-renames", "--relative", "HEAD", "--")
+        untracked = tree.git(root, "ls-files", "-z", "--others", "--exclude-standard")
+        return None if edited is None or untracked is None else set((edited + untracked).split("\0"))
+
+    def _owed_to_the_job(self, stored: StoredRun, names: list[str]) -> set[str]:
+        if not (names and (stored.folder / ARCHIVE).is_file() and self._commit):
+            return set()
+        if stored.run.inputs.commit != self._commit or self._uncommitted is None:
+            return set()
+        return set(names) - self._uncommitted
+
+    def changed(self, measured: Measured) -> list[str]:
+        carried = set(measured.carried)
+        recorded = {name: digest for name, digest in measured.sources.items() if name not in carried}
+        now = {name: self._digest_of(name, measured.masks.get(name, ())) for name in recorded}
+        return list(fingerprint.changed(recorded, now))
+
+    def with_the_jobs_files(self, stored: StoredRun) -> StoredRun:
+        """The run, with those files counted as carried that only its job had in that form."""
+        measured = stored.run.coverage
+        if not measured:
+            return stored
+        differing = self._owed_to_the_job(stored, self.changed(measured))
+        copied = [name for name in sorted(differing) if _has_copy(stored, measured, name)]
+        measured = replace(measured, carried=(*measured.carried, *copied))
+        return StoredRun(stored.folder, replace(stored.run, coverage=measured)) if copied else stored
+
+    def really_added(self, stored: StoredRun, names: list[str]) -> list[str]:
+        return sorted(set(names) - self._owed_to_the_job(stored, names))
+
+    def has_other_plugins(self, run: Run, measured: Measured) -> bool:
+        variables = store.stage_of(self._project, run).plain_env
+        try:
+            config = CoverageConfig(measured.config_file, variables, measured.config_folder)
+        except StageError:  # merging the runs names what is wrong with the settings
+            return False
+        return set(config["run:plugins"]) != set(measured.plugins.modules if measured.plugins else ())
+
+
+def _has_copy(stored: StoredRun, measured: Measured, name: str) -> bool:
+    if re.search(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)", name):  # it would lead out of the folder
+        return False
+    copy = stored_copy(stored.folder, name)
+    return copy is not None and files.digest(copy) == measured.sources.get(name)
+
+
 def inspect(project: Project) -> Inspection:
-    digest_of = cache(lambda name, masks: text_digest(project.root / name, masks))
+    checkout = _Checkout(project)
     readable, intact, problems, obsolete = [], [], [], []
     folder_of_run: dict[str, str] = {}
     for folder in _in_stage_order(project):
@@ -72,14 +138,15 @@ def inspect(project: Project) -> Inspection:
             problems.append(RunProblem("damaged", folder.name, text))
             continue
         readable.append(stored)
-        if defect := _check_run(stored, digest_of):
+        stored = checkout.with_the_jobs_files(stored)
+        if defect := _check_run(stored, checkout):
             problems.append(_run_problem(project, stored, *defect))
         else:
             intact.append(stored)
     counted = {name for stored in intact if stored.run.coverage for name in stored.run.coverage.sources}
     added_since, valid = additions.finder(project, counted), []
     for stored in intact:
-        if added := added_since(stored.run):
+        if added := checkout.really_added(stored, added_since(stored.run)):
             what = f"{short_list(added)} {'were' if added[1:] else 'was'} added after this run"
             problems.append(_run_problem(project, stored, "stale", what))
         else:
@@ -109,9 +176,7 @@ def _unreadable(project: Project, folder: Path, error: StageError) -> RunProblem
     )
 
 
-def _check_run(
-    stored: StoredRun, digest_of: Callable[[str, tuple[Mask, ...]], str | None]
-) -> tuple[Literal["damaged", "unfinished", "stale"], str] | None:
+def _check_run(stored: StoredRun, checkout: _Checkout) -> tuple[Literal["damaged", "unfinished", "stale"], str] | None:
     run, measured = stored.run, stored.run.coverage
     if not run.finished:
         return "unfinished", run.reason.partition("\n")[0].rstrip(".")
@@ -123,14 +188,12 @@ def _check_run(
     if measured.lost:
         return "unfinished", f"coverage is missing from {short_list(measured.lost)}"
     for name in measured.carried:
-        is_relative = not re.search(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)", name)
-        if not is_relative or text_digest(stored.folder / store.SOURCES / name) != measured.sources.get(name, ""):
+        if not _has_copy(stored, measured, name):
             return "damaged", f"its copy of {name} is missing or changed"
-    carried = set(measured.carried)
-    recorded = {name: digest for name, digest in measured.sources.items() if name not in carried}
-    edited = fingerprint.changed(recorded, {name: digest_of(name, measured.masks.get(name, ())) for name in recorded})
-    if edited:
+    if edited := checkout.changed(measured):
         return "stale", f"{short_list(edited)} changed after this run"
+    if measured.sources and checkout.has_other_plugins(run, measured):
+        return "stale", "it has no record of the coverage plugins that the settings name now"
     return None
 
 

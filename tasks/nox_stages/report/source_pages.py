@@ -1,7 +1,6 @@
 """Writes a page for each source file, which shows the stages and tests that ran each line."""
 
 import re
-from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -10,12 +9,12 @@ import msgspec
 from nox_stages.affected import line_index
 from nox_stages.coverage_data.sources import decode, read_source
 from nox_stages.project.project import Project
+from nox_stages.report import pieces
 from nox_stages.report.changes import Changes
 from nox_stages.report.figures import Figures
 from nox_stages.report.packages import FileReport, LineCounts
 from nox_stages.results.record import Run
 from nox_stages.util import files
-from nox_stages_agent import pieces
 
 
 class _Line(msgspec.Struct, frozen=True):
@@ -71,17 +70,17 @@ def write(
     our_files = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".html", ".css"))
     shared = pieces.digest([*map(files.file_digest, our_files), templates.globals["project"]])
     (folder / "source").mkdir()
-    with pieces.kept_in(str(project.work_dir / "source-pages.db")) as kept:
+    with pieces.kept_in(project.work_dir / "source-pages.db") as kept:
         for counts in (file for package in figures.total.parts for file in package.parts):
             name, path = counts.name, project.root / counts.name
             change = changes.files.get(name) if changes else None
             source = _Source(
                 counts,
-                (figures.masked and figures.masked.get(str(path.resolve()))) or decode(read_source(path)),
+                decode((figures.masked and figures.masked.get(str(path.resolve()))) or read_source(path)),
                 figures.union.files[name],
                 {stage: own[name].executed_lines if name in own else [] for stage, own in figures.stages.items()},
                 [*change.covered, *change.missing] if change else [],
                 tests_by_line(name),
             )
-            page = kept.get([shared, source], partial(_render, template, source))
-            (folder / link(name)).write_bytes(page.encode())
+            page = kept.find([shared, source]) or kept.keep([shared, source], _render(template, source).encode())
+            (folder / link(name)).write_bytes(page)

@@ -76,8 +76,12 @@ class RunFolder:
         # A file that git ignores may have been generated anew.
         union.absorb(kept, lambda name: name if sources.get(name) == earlier.sources.get(name, "") else None)
         union.write(self.draft / store.DATA)
+        plugins = own.plugins or earlier.plugins
+        if own.plugins and earlier.plugins:
+            plugins = replace(own.plugins, files=earlier.plugins.files | own.plugins.files)
         return replace(
             own,
+            plugins=plugins,
             digest=files.file_digest(self.draft / store.DATA),
             branch=union.has_branches,
             sources=sources,

@@ -7,6 +7,7 @@ noticing. It is in `sys.modules` only while the measurement starts.
 import sys
 from collections.abc import Callable
 from copy import copy
+from functools import cache
 from itertools import compress
 from types import ModuleType
 from typing import Any
@@ -45,6 +46,30 @@ def glob_matches(pattern: str, path: str) -> bool:
     package = sys.modules["coverage"]
     _require(package, "files.GlobMatcher.match", "files.prep_patterns")
     return bool(package.files.GlobMatcher(package.files.prep_patterns([pattern])).match(path))
+
+
+def plugins_reporter(measured: Any, path: str) -> Any:
+    """The `FileReporter` that a plugin has for a file that it traces. None if it leaves that to coverage.py."""
+    _require(measured, "_get_file_reporter")
+    reporter = measured._get_file_reporter(path)
+    return None if type(reporter).__module__.startswith("coverage.") else reporter
+
+
+def coverage_that_parses_once() -> Any:
+    """A `Coverage` class for reports under equal settings. If the method is gone, each parses every file again."""
+    import coverage
+
+    parsed: dict[str, Any] = {}
+
+    class Coverage(coverage.Coverage):
+        def _get_file_reporter(self, morf: Any) -> Any:
+            if morf not in parsed:
+                reporter: Any = super()._get_file_reporter(morf)
+                reporter.code_regions = cache(reporter.code_regions)
+                parsed[morf] = reporter
+            return parsed[morf]
+
+    return Coverage
 
 
 def _new_coverage(config_file: str | None, data: object, on_warning: Callable[[str], None]) -> Any:

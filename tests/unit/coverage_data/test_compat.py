@@ -1,11 +1,7 @@
 """What coverage.py does not document still behaves as Nox's side expects."""
 
 import re
-import sqlite3
-from contextlib import closing
 from pathlib import Path
-
-from coverage import CoverageData
 
 import nox_stages
 from nox_stages.coverage_data import compat
@@ -36,13 +32,6 @@ def test_a_folder_without_an_init_file_counts_only_as_a_namespace(fresh):
 def test_a_total_is_rounded_to_the_precision_but_never_up_to_100():
     cases = [(79.6, 80, 0), (79.6, 80, 1), (99.9, 100, 0)]
     assert [compat.is_under_threshold(*case) for case in cases] == [False, True, True]
-
-
-def test_data_files_have_the_schema_that_is_read_directly(tmp_path):
-    with closing(CoverageData(tmp_path / "data")) as data:
-        data.add_lines({"a.py": [1]})
-    with closing(sqlite3.connect(tmp_path / "data")) as database:
-        assert database.execute("select version from coverage_schema").fetchone() == (compat.KNOWN_SCHEMA,)
 
 
 def test_no_other_module_imports_from_inside_coverage():

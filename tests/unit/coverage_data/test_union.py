@@ -4,20 +4,19 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from unittest import mock
 
 import pytest
 from coverage import CoverageData
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nox_stages.coverage_data import compat
 from nox_stages.coverage_data.union import Damaged, Union
 
 NAMES = st.sampled_from(["a.py", "b/c.py", "dé f.py", "page.html"])
 CONTEXTS = st.sampled_from(["", "test_a", "test_a|run", "test_%"])
 LINES = st.integers(0, 70) | st.just(5000)
 ENDS = st.integers(-70, 70) | st.sampled_from([-5000, 5000])
+ARCS = st.tuples(ENDS, ENDS).filter(lambda arc: max(arc) > 0)  # one that touches no line has no context
 
 
 def processes(points):
@@ -60,12 +59,11 @@ def merged(paths, target):
 
 
 @pytest.mark.parametrize("branch", [False, True])
-@pytest.mark.parametrize("schema", [compat.KNOWN_SCHEMA, None], ids=["rows", "unknown schema"])
 @settings(max_examples=30)
 @given(st.data())
-def test_equals_coverage_combine(branch, schema, drawn):
-    measured = drawn.draw(processes(st.tuples(ENDS, ENDS) if branch else LINES))
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(compat, "KNOWN_SCHEMA", schema):
+def test_equals_coverage_combine(branch, drawn):
+    measured = drawn.draw(processes(ARCS if branch else LINES))
+    with tempfile.TemporaryDirectory() as folder:
         paths = [save(Path(folder, f"{number}.db"), one, branch) for number, one in enumerate(measured)]
         before = [path.read_bytes() for path in paths]
         ours = merged(paths, Path(folder, "ours.db"))

@@ -73,6 +73,6 @@ class Checkout(Project):
 def checkout(tmp_path, monkeypatch):
     made = Checkout(tmp_path / "checkout").make({"tests/test_it.py": PASSING, "tests/e2e/test_all.py": PASSING})
     monkeypatch.chdir(made.root)
-    monkeypatch.setattr(rendering, "_minor", lambda _: sys.version_info[:2])  # build no environment for a stored run
+    monkeypatch.setattr(rendering, "python_of", lambda _: sys.version_info[:2])  # build no environment for a stored run
     monkeypatch.delenv("COVERAGE_FILE", raising=False)
     return made
