@@ -192,6 +192,9 @@ def test_children_that_cannot_be_measured_are_named(make):
                 child.stdout.readline(), child.kill()
             assert child.returncode == -9
 
+        def test_replaced_tracer():
+            run("-c", "import calc, sys; sys.settrace(lambda *_: None)")
+
         def test_without_site():
             run("-S", "-c", "pass")
 
@@ -204,7 +207,7 @@ def test_children_that_cannot_be_measured_are_named(make):
             subprocess.run([sys.executable, "-c", "import calc"], preexec_fn=int)
             subprocess.run(["true"], preexec_fn=int)
     """
-    project = make({"tests/test_it.py": tests})
+    project = make({"tests/test_it.py": tests}, '[tool.coverage.run]\ncore = "ctrace"')
     project.nox("-s", "unit", "coverage-report")
     assert project.covered() == {"two", "three"}
     assert [gap.partition(":")[0] for gap in gaps(project)] == [
@@ -212,6 +215,7 @@ def test_children_that_cannot_be_measured_are_named(make):
         "test_killed_while_stuck_in_c, ended without saving",
         "test_no_descriptor_left, ended without saving",
         "test_other_environment, was not measured",
+        "test_replaced_tracer, stopped being measured when its trace function was replaced",
         "test_without_site, was not measured",
     ]
 

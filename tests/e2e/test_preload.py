@@ -22,6 +22,7 @@ MODULES = {
     "strict.py": "import warnings\nwarnings.filterwarnings('error', 'bad')\n",
     "uses_warning.py": "import warning\n",
     "loads_heavy.py": "from importlib import import_module\nimport_module('heavy')\n",
+    "seeding.py": "import random\nrandom.seed(7)\n",
     "lax.py": "import warnings\nwarnings.filterwarnings('ignore', 'bad')\n",
     "deprecated.py": "import warnings\nwarnings.warn('gone soon', FutureWarning, stacklevel=2)\n",
     "uses_deprecated.py": "import deprecated\n",
@@ -38,7 +39,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def preloading(make, tmp_path_factory):
     folder = tmp_path_factory.getbasetemp() / "preload-wheels"
     if not folder.exists():
-        wheel(folder, "heavy", "1.0", files=MODULES)
+        wheel(folder, "heavy", "1.1", files=MODULES)
         wheel(folder, "plugged", "1", files={"plugged-1.dist-info/entry_points.txt": "[pytest11]\nplugged = plugged\n"})
 
     def make_project(tests, settings="", module="heavy", files=()):
@@ -226,6 +227,17 @@ def test_torch_ranks_have_their_own_random_numbers_and_heed_a_late_thread_limit(
     assert re.search(r"GOMP_SPINCOUNT is set before \w+ is imported", project.nox("-s", "unit", within=600))
 
 
+@pytest.mark.parametrize("name", ["NumPy", "torch"])
+def test_a_seed_that_an_import_sets_starts_cold(make, name):
+    project = make({"tests/test_it.py": "import calc\ndef test_it():\n    pass\n"}, deps=machine.torch())
+    project.nox("-s", "install")
+    [installed] = project.root.glob(".nox/stages/envs/*/lib/*/site-packages")
+    call = {"NumPy": "import numpy\nnumpy.random.seed(0)\n", "torch": "import torch\ntorch.manual_seed(0)\n"}[name]
+    (installed / f"seeds_{name}.py").write_text(call)
+    project.write({"pyproject.toml": project.read("pyproject.toml") + f'[tool.nox-stages]\npreload = ["seeds_{name}"]'})
+    assert f"the imports set the seed of {name}" in project.nox("-s", "unit")
+
+
 def test_mpi_is_not_forked(make):
     tests = "import calc\nfrom mpi4py import MPI\ndef test_it():\n    assert MPI.COMM_WORLD.allreduce(calc.one())\n"
     settings = """
@@ -258,6 +270,8 @@ ELSEWHERE = "os.chdir(tmp_path); (tmp_path / 'lib.rc').write_text('a'); import r
         ("uses_heavy", "import heavy; assert os.environ['HEAVY_SET']"),
         ("heavy", LAZILY),
         ("reading", ELSEWHERE),
+        ("reading", "open('lib.rc', 'w').write('a'); import reading; assert reading.TEXT"),
+        ("seeding", "import random, seeding; assert random.random() == random.Random(7).random()"),
         ("stuck", "import stuck"),
     ],
     ids=[
@@ -267,6 +281,8 @@ ELSEWHERE = "os.chdir(tmp_path); (tmp_path / 'lib.rc').write_text('a'); import r
         "a dependency's variable",
         "lazily",
         "chdir",
+        "a new file",
+        "a seed",
         "hang",
     ],
 )

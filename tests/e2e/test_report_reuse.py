@@ -136,6 +136,15 @@ def test_a_report_equals_the_plugins_own_without_their_environment(make, tmp_pat
     assert "no record of the coverage plugins" in clone.nox("-s", "coverage-report", ok=False)
 
 
+def test_a_plugin_that_coverage_disables_is_named(make):
+    broken = PLUGIN.replace("return Tracer(name) if", "return 1 / 0 if")
+    files = {"templates.py": broken, "tests/test_it.py": USES_TEMPLATE, "src/calc/page.tpl": "first\n"}
+    project = make(files, '[tool.coverage.run]\nplugins = ["templates"]')
+    project.nox("-s", "unit")
+    [gap] = project.run("unit")["coverage"]["gaps"]
+    assert "was measured without a plugin: Disabling plug-in 'templates.Plugin'" in gap
+
+
 def test_a_secret_that_names_a_function_is_in_no_report(make):
     secret = "correcthorsebattery"
     keys = f"def {secret}():\n    return 'é'\ndef other():\n    pass\n"

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import random
 import sys
 import time
 import warnings
@@ -83,6 +84,35 @@ class Snapshot:
                     return True
         registry.append(self._unread, (_UNREAD, variable))  # for later forks, since the search is slow
         return False
+
+
+class SeedWatch:
+    """Tells whether the imports set a seed, which a fork would replace. Make it before them."""
+
+    def __init__(self) -> None:
+        random.seed()
+        random.gauss(0, 1)  # it keeps a second number, until it is seeded
+        self._torch_seed: int | None = None
+
+    def look(self, *_: object) -> None:
+        """Call it before each module runs."""
+        if self._torch_seed is None:
+            self._torch_seed = _torch_seed()
+
+    def why_unsafe(self) -> str | None:
+        numpy = sys.modules.get("numpy.random")
+        generator = numpy.get_bit_generator() if numpy and hasattr(numpy, "get_bit_generator") else None
+        is_seeded = {
+            "random": random.getstate()[-1] is None,
+            "NumPy": getattr(generator, "seed_seq", True) is None,
+            "torch": self._torch_seed not in (None, _torch_seed()),
+        }
+        return next((f"the imports set the seed of {name}" for name, found in is_seeded.items() if found), None)
+
+
+def _torch_seed() -> int | None:
+    generator = getattr(sys.modules.get("torch"), "__dict__", {}).get("default_generator")
+    return None if generator is None else int(generator.initial_seed())
 
 
 def reseed(modules: Mapping[str, Any]) -> None:

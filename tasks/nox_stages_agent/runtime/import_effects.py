@@ -3,9 +3,11 @@
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -14,6 +16,7 @@ from nox_stages_agent.runtime import events
 from nox_stages_agent.runtime.import_graph import ImportGraph, top
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_LOOK_FOR_FILES = ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file"))  # with no audit event
 
 
 def _packages_on_the_stack() -> Iterator[str]:
@@ -28,6 +31,8 @@ class ImportEffects:
         self.read: set[str] = set()  # variables
         self.lists_variables = False
         self.files: set[str] = set()  # those that were read or tried, other than modules
+        self.absent: set[str] = set()  # files that were looked for, and do not exist
+        self._is_importing = False
         self.folders: list[str] = []  # temporary ones, which a fork's exit handlers may remove
         self._written: dict[str, str] = {}
         self._writers: dict[str, set[str]] = {}
@@ -64,11 +69,40 @@ class ImportEffects:
         finally:
             kind.__getitem__, kind.__iter__ = get, iterate
 
+    def _noting_misses(self, exists: Callable[..., bool]) -> Callable[..., bool]:
+        @wraps(exists)
+        def look(path: Any, *args: Any, **kwargs: Any) -> bool:
+            found = exists(path, *args, **kwargs)
+            if self._is_importing and not found and isinstance(path, str | bytes | os.PathLike):
+                self.absent.add(os.path.abspath(os.fsdecode(path)))
+            return found
+
+        return look
+
+    @contextmanager
+    def _noting_absent_files(self) -> Iterator[None]:
+        originals = [(owner, name, getattr(owner, name)) for owner, name in _LOOK_FOR_FILES]
+        for owner, name, original in originals:
+            setattr(owner, name, self._noting_misses(original))
+        self._is_importing = True
+        try:
+            yield
+        finally:
+            self._is_importing = False
+            for owner, name, original in originals:
+                setattr(owner, name, original)
+        self.absent = {path for path in self.absent if not ("\0" in path or os.path.exists(path))}
+
     def import_all(self, names: list[str]) -> str | None:
         """Returns what went wrong, if anything. Afterwards the variables and the warning filters are as they were."""
         variables = dict(os.environ)
         events.handlers |= {"tempfile.mkdtemp": self.folders.append, "open": self._on_open, "os.putenv": self._on_write}
-        with warnings.catch_warnings(record=True) as caught, self._noting_reads(), self.graph.noting(caught):
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            self._noting_reads(),
+            self._noting_absent_files(),
+            self.graph.noting(caught),
+        ):
             warnings.simplefilter("always")
             failures = (self._import(name, caught) for name in names)
             failure = next(filter(None, failures), None)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from _thread import get_ident
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from json import dumps
@@ -125,6 +126,7 @@ class Meter:
             if source and not self._get("plugins"):
                 reach.publish(launch, source)
             self._measurement.start()
+            self._tracer, self._thread = sys.gettrace(), get_ident()
             if usage:
                 _trace_all_project_code(self._measurement, usage)
 
@@ -219,6 +221,13 @@ class Meter:
             return False
         sys.settrace(self._earlier_tracer)
         return True
+
+    def has_lost_its_tracer(self) -> bool:
+        """Whether the project has removed or replaced the trace function. Only the first thread can tell."""
+        if not self._measurement.has_trace_function or self._paused_tracer or get_ident() != self._thread:
+            return False
+        tracer = sys.gettrace()
+        return tracer is not self._tracer and getattr(tracer, "__module__", None) != trace_sharing.__name__
 
     def follow_threads(self) -> None:
         """The project's `threading` may be another copy than coverage.py's, or have had its trace function removed."""

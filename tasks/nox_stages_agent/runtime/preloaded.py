@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from nox_stages_agent.compat import coverage_internals, stdlib
 from nox_stages_agent.protocol import forks
 from nox_stages_agent.protocol.job import PLUGIN, Preload
-from nox_stages_agent.runtime import fork_safety, imports
+from nox_stages_agent.runtime import events, fork_safety, imports
 from nox_stages_agent.runtime.import_effects import ImportEffects
 from nox_stages_agent.runtime.import_graph import top
 from nox_stages_agent.runtime.startup import could_be_measured
@@ -75,10 +75,12 @@ class Preloaded:
         imports.ahead(coverage_internals.import_coverage)
         visible = set(sys.modules)
         self._effects = effects = ImportEffects()
-        failure = effects.import_all(settings.modules)
+        seeds = fork_safety.SeedWatch()
+        events.handlers["exec"] = seeds.look
+        failure = effects.import_all(settings.modules) or seeds.why_unsafe()
         loaded = {name: _file_of(sys.modules[name]) for name in list(sys.modules) if name not in at_start}
         self._files = {name: file for name, file in loaded.items() if file and top(name) != top(PLUGIN)}
-        self._data = {path: _version(path) for path in effects.files}
+        self._data = {path: _version(path) for path in effects.files} | dict.fromkeys(effects.absent)
         self._watched = [*self._files.values(), *self._data, *(folder for folder in sys.path if "-packages" in folder)]
         self._versions = list(map(_version, self._watched))
         self.why_unsafe = (

@@ -95,6 +95,7 @@ class Process:
         self._pid = getpid()
         self._lock = stdlib.new_lock()
         self._saving_thread: int | None = None
+        self._has_gap = False
         self._postponed: list[Callable[[], None]] = []
 
     def _enrol(self, command: str, *more: tuple[str, object]) -> str:
@@ -121,6 +122,7 @@ class Process:
             self._log((registry.USED, _to_json(self.usage.take() | {"is_final": final})))
 
     def note_gap(self, text: str) -> None:
+        self._has_gap = True
         self._log((registry.GAP, text))
 
     def _follow(self) -> None:
@@ -227,6 +229,8 @@ class Process:
             try:
                 done = [(registry.DONE, self._pid)] if final else []
                 self._log_usage(final=final)
+                if final and self._meter and not self._has_gap and self._meter.has_lost_its_tracer():
+                    self.note_gap("stopped being measured when its trace function was replaced")
                 if self._meter:
                     self._meter.save(final, lambda data: registry.append(self.entry, (registry.DATA, data), *done))
                 else:
