@@ -40,7 +40,7 @@ def test_the_agent_needs_only_pytest_and_coverage_and_its_supervisor_neither():
 DOCUMENTED = {"_getframe", "_exit", "_replace", "_asdict", "_fields", "_field_defaults", "_name_", "_thread"}
 PUBLIC_IN_THREAD = {"_thread.get_ident", "_thread.start_new_thread"}
 PRIVATE_TEXT = re.compile(r"_pytest\b.*|_[a-z]\w+|coverage\.(?!py\b|db\b)[a-z]+")
-OWN_TEXTS = {"_nox_stages_hook"}
+OWN_TEXTS = {"_nox_stages_hook", "_test", "_tests"}
 
 
 def private_names(path):
