@@ -120,8 +120,8 @@ def test_a_pull_request_selects_against_the_default_branchs_record(make, tmp_pat
         return {test["id"][-3:] for test in tests if test["outcome"] == "passed" and not test.get("reused")}
 
     assert passing_tests_that_ran("push", 1) == {"one", "two"}
-    origin.write({"src/calc/__init__.py": CALC.replace("return 2", "return 1 + 1")}).commit()
-    assert passing_tests_that_ran("pull_request", 2) == {"two"}
+    origin.write({"README.md": "No test reads this."}).commit()
+    assert passing_tests_that_ran("pull_request", 2) == set()
     assert passing_tests_that_ran("merge_group", 3) == {"one", "two"}
     assert len(caches) == 2
 

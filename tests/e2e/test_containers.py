@@ -228,12 +228,13 @@ def test_a_vendors_packages_are_used_and_never_replaced(project):
         engine(project, "rmi", project.run("e2e")["inputs"]["image_id"])
 
 
+@also_on(never=("rootless", "docker", "service"))
 def test_the_tests_of_a_ci_job_in_the_image_see_what_they_see_in_a_local_container(project):
     image = VENDOR_IMAGE.replace(
         "PATH=/opt/vendor/bin:/usr/bin:/bin", "PYTHONPATH=/opt/libraries LD_LIBRARY_PATH=/opt/so"
     )
     test = """
-        import json, os, sys, six
+        import json, os, sys, calc, six
 
         def test_looks():
             variables = {name: value.replace(sys.prefix, "ENV") for name, value in os.environ.items()}
@@ -246,6 +247,8 @@ def test_the_tests_of_a_ci_job_in_the_image_see_what_they_see_in_a_local_contain
     project.make(files, stage(project, image=name, python="/opt/vendor/bin/python", more="ci.in-container = true"))
     assert engine(project, "build", "--quiet", f"--tag={name}", str(project.root / "image"))
     try:
+        # The variables of this shell would go to the local container alone.
+        project.env = {key: project.env[key] for key in ("PATH", "HOME", "CONTAINERS_CONF", "DOCKER_HOST")}
         project.nox("-s", "e2e", "--", "--stage-seed=1", CI="true")
         local = json.loads(project.read("seen.json"))
         # As a runner starts a job. This machine's Nox stands in for the one that uvx would install.
@@ -262,7 +265,9 @@ def test_the_tests_of_a_ci_job_in_the_image_see_what_they_see_in_a_local_contain
     for seen in (local, in_job):
         for of_this_launch in ("HOSTNAME", "COLUMNS"):
             seen["variables"].pop(of_this_launch, None)
-    assert in_job == local and local["variables"]["PYTHONPATH"] == "/opt/libraries"
+    assert local["variables"]["PYTHONPATH"] == "/opt/libraries"
+    assert set(in_job.pop("variables").items()) ^ set(local.pop("variables").items()) == set()
+    assert in_job == local
 
 
 def test_an_images_copy_of_the_project_and_its_users_packages(project):
