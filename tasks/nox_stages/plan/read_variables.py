@@ -6,16 +6,20 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+import msgspec
 from msgspec.structs import replace
 
 from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.project import tree, variable_reads
 from nox_stages.project.project import RESULTS, Project
-from nox_stages.util import files
+from nox_stages.util import files, fingerprint
 from nox_stages.util.errors import StageError
+from nox_stages.util.fingerprint import Fingerprint
+from nox_stages.util.version import __version__
 
 _CODE = re.compile(
     r"\.(py|pyx|pxi|ipynb|sh|bash|zsh|bat|cmd|ps1|mk|cmake|c|cc|cpp|cxx|cu|cuh|hip|h|hpp|rs|go|js|ts|jl|R|f90)$"
@@ -30,17 +34,47 @@ _PYTEST_FILES = {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "to
 _BUILD_FILE = re.compile(r"(^|/)(setup\.py|(hatch|pdm)_build\.py|build\.rs|CMakeLists\.txt)$|\.cmake$|^build\.py$")
 
 
-def _read_sources(root: Path, paths: list[str], args: list[str]) -> dict[str, bytes]:
+class _Index(msgspec.Struct):
+    """Which variables each file reads. Searching a large project takes seconds, so this is kept between runs."""
+
+    key: str = ""
+    names: set[str] = set()  # those that were searched for
+    files: dict[bytes, Fingerprint] = {}  # in place of a digest, the names that the file reads
+
+
+def _searched_files(paths: list[str], args: list[str]) -> list[str]:
     named = {os.path.normpath(arg) for arg in args if not os.path.isabs(arg)}
-    sources = {}
-    for path in named.union(paths):
-        is_code = path in named or _CODE.search(path)
-        if path == "noxfile.py" or path.startswith(f"{RESULTS}/") or not (is_code or _CONFIGURATION.search(path)):
-            continue
-        if os.path.isfile(root / path):
-            with suppress(StageError):
-                sources[path] = files.read_bytes(root / path, _MAX_CODE_SIZE if is_code else _MAX_CONFIGURATION_SIZE)
-    return sources
+    wanted = named.union(path for path in paths if _CODE.search(path) or _CONFIGURATION.search(path))
+    return sorted(path for path in wanted if path != "noxfile.py" and not path.startswith(f"{RESULTS}/"))
+
+
+def _contents(path: Path) -> bytes:
+    """Empty for what is no regular file, or is too large to be anything but data."""
+    with suppress(StageError):
+        if os.path.isfile(path):
+            return files.read_bytes(
+                path, _MAX_CONFIGURATION_SIZE if _CONFIGURATION.search(path.name) else _MAX_CODE_SIZE
+            )
+    return b""
+
+
+def _search(root: Path, paths: list[str], names: set[str], project_name: str, cache: Path) -> dict[str, set[str]]:
+    """The variables that each file reads, of `names` and perhaps of others."""
+    index, key = _Index(), ascii([__version__, str(root), project_name])
+    with suppress(OSError, msgspec.DecodeError):
+        index = msgspec.msgpack.decode(cache.read_bytes(), type=_Index)
+    if index.key != key or not names <= index.names:
+        index = _Index(key, names | index.names)
+    reads = variable_reads.Reads(index.names, project_name)
+    before = {os.fsdecode(path): known for path, known in index.files.items()}
+    now = fingerprint.of_files(
+        root, paths, before=before, digest=lambda path: " ".join(reads.of(path.name, _contents(path)))
+    )
+    if now.items() - before.items() and cache.parent.is_dir():
+        index.files |= {os.fsencode(path): known for path, known in now.items()}
+        with suppress(OSError):
+            files.write_atomic(cache, msgspec.msgpack.encode(index))
+    return {path: set(known.digest.split()) for path, known in now.items() if known.digest}
 
 
 def _is_below(path: str, folders: list[str]) -> bool:
@@ -69,9 +103,9 @@ class _Checkout:
             return [posixpath.normpath(posixpath.join(plan.stage.cwd, path.partition("::")[0])) for path in paths]
 
         named = from_root(self.commands.split())
-        self._reads: dict[str, set[str]] = {}
+        self.reads: dict[str, set[str]] = {}  # by file
         self._has_tests = has_tests and plan.selection is not None
-        self.sources = _read_sources(root, paths, named)
+        self._root, self.paths = root, _searched_files(paths, named)
         self._tests: list[str] = []
         self._other_tests: list[str] = []
         if has_tests and (chosen := plan.selection):
@@ -79,6 +113,11 @@ class _Checkout:
             self._other_tests = from_root(path for other in chosen.others if not other.marker for path in other.paths)
         elif re.search(r"\b(pytest|unittest)\b", self.commands):
             self._tests = [arg for arg in named if os.path.exists(root / arg)] or from_root(["."])
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        """All of them, which only a read outside the packages and tests makes necessary."""
+        return {path: _contents(self._root / path) for path in self.paths if path != "pyproject.toml"}
 
     def _is_used_directly(self, path: str) -> bool:
         """The project's packages, the stage's tests, and the conftest.py files above those."""
@@ -108,18 +147,14 @@ class _Checkout:
             stem, pattern = _mention(current)
             if pattern.search(os.fsencode(self.commands)):
                 return True
-            users = {user for user, text in self.sources.items() if stem in text and pattern.search(text)} - seen
+            users = {user for user, text in self._sources.items() if stem in text and pattern.search(text)} - seen
             seen |= users
             pending += users
         return False
 
-    def search(self, names: set[str], project_name: str) -> None:
-        reads = variable_reads.Reads(names, self.sources, project_name)
-        self._reads = {path: reads.of(path) for path in sorted(self.sources)}
-
     def _read_by(self, names: set[str], is_used: Callable[[str], bool]) -> dict[str, str]:
         found: dict[str, str] = {}
-        for path, read in self._reads.items():
+        for path, read in self.reads.items():
             new = (read & names) - found.keys()
             if new and is_used(path):
                 found |= dict.fromkeys(new, os.fsencode(path).decode(errors="replace"))
@@ -132,7 +167,7 @@ class _Checkout:
 
     def read_by_build(self, names: set[str]) -> dict[str, str]:
         """As `read_by_stage`, for the build's own files and the modules that they import."""
-        build_files = {path: text for path, text in self.sources.items() if _BUILD_FILE.search(path)}
+        build_files = {path: _contents(self._root / path) for path in self.paths if _BUILD_FILE.search(path)}
 
         def is_used(path: str) -> bool:
             if path in build_files:
@@ -145,9 +180,11 @@ class _Checkout:
 
 def _own_checkout(project: Project, plan: Plan, names: set[str]) -> _Checkout:
     checkout = _Checkout(project.root, tree.listing(project), plan, has_tests=not plan.stage.source)
+    checkout.reads = _search(project.root, checkout.paths, names, project.name, project.work_dir / "variable-reads")
     # The rest of this file is metadata, and settings that name the variables of other stages.
-    checkout.sources["pyproject.toml"] = repr([project.tool("pytest"), project.tool("pytest_env")]).encode()
-    checkout.search(names, project.name)
+    checkout.reads["pyproject.toml"] = variable_reads.in_text(
+        repr([project.tool("pytest"), project.tool("pytest_env")])
+    )
     return checkout
 
 
@@ -171,5 +208,5 @@ def read_with_source(project: Project, plan: Plan) -> dict[str, str]:
     if not names:
         return {}
     theirs = _Checkout(plan.folder, list(tree.walk(plan.folder)), plan, has_tests=True)
-    theirs.search(names, "")
+    theirs.reads = _search(plan.folder, theirs.paths, names, "", project.work_dir / f"variable-reads-{plan.name}")
     return theirs.read_by_stage(names) | _own_checkout(project, plan, names).read_by_stage(names)

@@ -200,6 +200,11 @@ def for_installer(
         matching(shell, [*BACKEND_PATTERNS, *GENERAL_PATTERNS, *BUILD_PATTERNS, *patterns.passed]), SHELL
     )
     variables |= _layer(matching(shell, [*MACHINE_PATTERNS, *_BUILD_TOOL_HOMES, *patterns.host_only]), MACHINE)
+    if stage.source and stage.source.install:  # its build is someone else's code
+        logins = matching(shell, ["SSH_AUTH_SOCK", "NETRC", "GIT_SSH*", "GIT_CONFIG_*"])
+        own = matching(shell, stage.pass_env)
+        withheld = {name for name, variable in variables.items() if variable.is_private or name in logins} - own.keys()
+        variables = {name: variable for name, variable in variables.items() if name not in withheld}
     return variables | _layer(stage.install.env, "install.env")
 
 

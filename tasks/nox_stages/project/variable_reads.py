@@ -7,8 +7,7 @@ So a name counts unless its use shows that it is no read, as in a comment, a mes
 import ast
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 
 from nox_stages.project.syntax import parse
@@ -35,7 +34,6 @@ _WORD = re.compile(rb"\w+")
 _START_OF_NAME = re.compile(rb"""["'](\w+_)["'{%]|(?i:prefix)\w*(?:: ?str)? ?= ?["'](\w+)["']""")
 _END_OF_NAME = re.compile(rb"""(?:["'}]|%s)(_[A-Z]\w*)["']""")
 _IMPORTED_TEST_HELPERS = re.compile(rb"test(?:ing)?_utils(?:\.\w+)* import")
-_DEFINITION = re.compile(rb"(?:def|class) (\w+)")
 _ENVIRONMENT = re.compile(r"env(?!elope)", re.IGNORECASE)
 _WRITES = re.compile(r"(set|del|put|unset)_?env|\.(update|setitem|delitem)$", re.IGNORECASE)
 _TAKES_TEXT = re.compile(r"\b(print|skip|xfail|fail|raises|warn|warning|info|debug|error|setLevel)$|Error$")
@@ -87,10 +85,10 @@ def _strings(tree: ast.AST, lines: list[int]) -> Iterator[tuple[str, ast.AST, as
 
 
 class Reads:
-    def __init__(self, names: Iterable[str], sources: Mapping[str, bytes], project_name: str = "") -> None:
-        """`sources` are the files' contents by path."""
+    """Judges each file by itself, so that the answer for an unchanged file can be kept."""
+
+    def __init__(self, names: Iterable[str], project_name: str = "") -> None:
         self._names = set(names)
-        self._sources = sources
         self._own_prefix = project_name.upper().replace("-", "_") + "_"
         self._by_prefix: dict[str, set[str]] = {}  # for code such as getenv(f"MYLIB_{key}")
         for name in self._names:
@@ -99,26 +97,10 @@ class Reads:
         # A name contains its shortest prefix, so a file that has none of these cannot name a variable.
         self._stems = {re.sub(r"(?<=..)_.*", "_", name).encode() for name in self._names}
 
-    @cached_property
-    def _files_with_computed_reads(self) -> set[str]:
-        """The files that look variables up by a computed name."""
-        return {path for path in self._sources if self._has_computed_read(path)}
-
-    def _has_computed_read(self, path: str) -> bool:
-        source = self._sources[path]
-        return path.endswith(".py") and (_SETTINGS_CLASS in source or bool(_COMPUTED_READ.search(source)))
-
-    @cached_property
-    def _helpers(self) -> set[str]:
-        helpers: set[str] = set()
-        for path in self._files_with_computed_reads:
-            helpers.update(name.decode() for name in _DEFINITION.findall(self._sources[path]))
-        return helpers
-
-    def of(self, path: str) -> set[str]:
-        source = self._sources[path]
-        found = self._named(path)
-        if path in self._files_with_computed_reads:
+    def of(self, path: str, source: bytes) -> set[str]:
+        is_python = path.endswith(".py")
+        found = self._named(source, is_python=is_python)
+        if is_python and (_SETTINGS_CLASS in source or _COMPUTED_READ.search(source)):
             found |= self._composed(source)
         if b"_utils" in source and _IMPORTED_TEST_HELPERS.search(source):
             # The `@slow` of transformers and its relatives reads RUN_SLOW, and may be in an installed package.
@@ -140,13 +122,12 @@ class Reads:
             return False
         return word[0].decode() in self._names or word[0].decode() in self._by_prefix
 
-    def _named(self, path: str) -> set[str]:
+    def _named(self, source: bytes, *, is_python: bool) -> set[str]:
         """The variables whose name, or its start, stands in the file. Few files have any, and only those are parsed."""
-        source = self._sources[path]
         lines = self._lines_with_mentions(source)
         if not lines:
             return set()
-        tree = parse(source) if path.endswith(".py") else None
+        tree = parse(source) if is_python else None
         if tree is None:
             return in_text(source.decode(errors="replace")) & self._names
         found = set()
@@ -155,7 +136,7 @@ class Reads:
             if isinstance(parent, ast.Expr):  # a docstring
                 continue
             if text in self._names:
-                if self._is_read(path, text, expression, parent):
+                if self._is_read(text, expression, parent):
                     found.add(text)
             elif prefix in self._by_prefix:
                 if self._is_prefix(expression, parent):
@@ -178,17 +159,16 @@ class Reads:
             found.update(name for name in self._names if name.upper().partition("__")[0] in fields)
         words = {word.decode() for word in _WORD.findall(source)}
         if b".upper()" in source:
-            words = {word.upper() for word in words}
-        return found | {name for name in self._names & words if "_" in name}
+            words |= {word.upper() for word in words if "_" in word}
+        return found | {name for name in self._names & words if "_" in name or name.isupper()}
 
-    def _is_read(self, path: str, name: str, expression: ast.AST, parent: ast.AST) -> bool:
+    def _is_read(self, name: str, expression: ast.AST, parent: ast.AST) -> bool:
         if (is_lookup := self._is_lookup(expression, parent)) is not None:
             return is_lookup
-        if isinstance(parent, ast.Call):  # of a function from elsewhere
-            return name.isupper() and not _TAKES_TEXT.search(ast.unparse(parent.func))
-        if isinstance(parent, ast.Dict) and expression in parent.keys:
-            return path in self._files_with_computed_reads
-        return "_" in name or (name.isupper() and bool(self._files_with_computed_reads))
+        if isinstance(parent, ast.Call):  # perhaps of a helper
+            return not _TAKES_TEXT.search(ast.unparse(parent.func))
+        is_key = isinstance(parent, ast.Dict) and expression in parent.keys
+        return not is_key and (name.isupper() or "_" in name)
 
     def _is_prefix(self, expression: ast.AST, parent: ast.AST) -> bool:
         if isinstance(parent, (ast.Assign, ast.AnnAssign, ast.keyword)):
@@ -211,7 +191,5 @@ class Reads:
             if function.endswith(("getenv", "environ.get")):  # the second argument is a default
                 return expression in parent.args[:1]
             if _ENVIRONMENT.search(function):
-                return True
-            if function.rpartition(".")[2] in self._helpers:
                 return True
         return None

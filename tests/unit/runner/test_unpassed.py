@@ -10,7 +10,6 @@ from nox_stages.project.variable_reads import Reads
 from nox_stages.runner import inputs, unpassed
 from nox_stages.settings.matrix import Variant
 
-HELPER = b"import os\ndef flag(name):\n    return os.environ.get(name)\n"
 READS = "import os\nos.getenv('{}')\n".format
 
 
@@ -66,8 +65,7 @@ def passed_as_read(planned):
 )
 @pytest.mark.filterwarnings("error")
 def test_reads_are_told_from_other_mentions(path, text, expected):
-    reads = Reads(["RUN_SLOW", "DEBUG", "slow"], {path: text.encode(), "helpers.py": HELPER})
-    assert reads.of(path) == set(expected.split())
+    assert Reads(["RUN_SLOW", "DEBUG", "slow"]).of(path, text.encode()) == set(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -106,6 +104,25 @@ def test_what_is_read_is_passed_unless_it_is_secret_or_left_out_on_purpose(here)
     assert passed_as_read(plan.variables) == ["RUN_SLOW"]
     recorded = inputs.describe(project, plan)
     assert (recorded.variables, recorded.withheld) == ({"FIXED": "0"}, ("RUN_SLOW",))
+
+
+def test_what_is_kept_of_a_search_follows_edits_and_new_variables(here):
+    here.make({"tests/test_it.py": READS("FIRST"), "tests/test_other.py": READS("SECOND"), ".nox/stages/kept": ""})
+
+    def passed(*names):
+        return passed_as_read(plan_of(here, "unit", dict.fromkeys(names, "1"))[1].variables)
+
+    assert passed("FIRST", "THE_THIRD") == ["FIRST"] and (here.root / ".nox/stages/variable-reads").exists()
+    here.write({"tests/test_it.py": READS("THE_THIRD")})
+    assert passed("FIRST", "THE_THIRD") == ["THE_THIRD"]
+    assert passed("FIRST", "SECOND") == ["SECOND"]
+
+
+def test_the_build_of_an_installed_source_gets_only_the_stages_own_secrets(here):
+    source = f'source = {{ git = "elsewhere", rev = "{"a" * 40}", install = true }}\npass-env = ["OWN"]'
+    here.make({}, f"[tool.nox-stages.stages.theirs]\n{source}")
+    shell = dict.fromkeys(["OWN", "CFLAGS", "NETRC", "SSH_AUTH_SOCK", "CARGO_REGISTRY_TOKEN"], "value")
+    assert plan_of(here, "theirs", shell)[1].installer_variables.keys() == {"OWN", "CFLAGS"}
 
 
 def test_a_passed_value_is_hidden_in_output_only_if_it_may_be_a_token(here):
