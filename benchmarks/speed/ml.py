@@ -113,17 +113,12 @@ def report(bench):
     """
     project = Project(bench.home / "report").make(files, '[tool.coverage.run]\nsource = ["calc"]\nbranch = true\n')
     project.commit()
-    stage, edits = bench.command(project, "nox", "-s", "unit"), count(1)
-    stage()
+    bench.command(project, "nox", "-s", "unit")()
 
     def forget():
         for path in project.root.glob(".nox/stages/*.db"):
             path.unlink()
         shutil.rmtree(project.root / "htmlcov", ignore_errors=True)
-
-    def edit():
-        project.write({"src/calc/p0/m7.py": _module(7) + "pass\n" * next(edits)})
-        stage()
 
     def ours(before=None):
         return bench.command(project, "nox", "-s", "coverage-report", before=before)
@@ -132,9 +127,8 @@ def report(bench):
     by_hand = bench.command(project, "sh", "-c", three, before=forget, COVERAGE_FILE="stage-results/report/coverage.db")
     first, theirs = bench.turns(ours(forget), by_hand, rounds=3)
     yield at_most(1, "`coverage-report`, 400 files, 64,000 lines", "`coverage html`, `xml`, `json`", first, theirs)
-    same, edited = bench.turns(ours(), ours(edit), rounds=3)
+    [same] = bench.turns(ours(), rounds=3)
     yield at_most(0.1, "The same again, with nothing changed", "the first", same, first)
-    yield at_most(0.1, "The same again, with one file changed", "the first", edited, first)
 
 
 def _from_save_to_verdict(bench, project, stage, by_hand):

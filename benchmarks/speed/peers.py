@@ -1,11 +1,13 @@
 """The cases that compare the product with what users would otherwise write."""
 
+import json
 import os
 import random
 import shutil
 
 from coverage import CoverageData
 
+from nox_stages_agent.protocol import registry
 from projects import REPOSITORY, Project
 from speed.timing import at_most, difference, ratio, row
 
@@ -179,28 +181,36 @@ def one_rank_fails(bench):
     )
 
 
-def write_data_files(folder, count, branch):
-    """Each process has run a random third of each of 300 files of 100 lines."""
-    folder.mkdir(parents=True)
+def write_data(folder, count, branch):
+    """Each process has run a random third of each of 300 files of 100 lines.
+
+    coverage.py gets that as data files, and the product as the logs that a stage's processes write.
+    """
+    for name in ("data", "logs"):
+        (folder / name).mkdir()
     rng = random.Random(0)
     for number in range(count):
-        data = CoverageData(folder / f".coverage.{number}")
-        lines = {f"/project/module{n}.py": rng.sample(range(1, 101), 33) for n in range(300)}
+        executed = {f"/project/module{n}.py": rng.sample(range(1, 101), 33) for n in range(300)}
         if branch:
-            data.add_arcs({name: [(line, line + 1) for line in ran] for name, ran in lines.items()})
-        else:
-            data.add_lines(lines)
+            executed = {name: [(line, line + 1) for line in lines] for name, lines in executed.items()}
+        data = CoverageData(folder / f"data/.coverage.{number}")
+        (data.add_arcs if branch else data.add_lines)(executed)
         data.close()
+        saved = json.dumps({"branch": branch, "executed": [["", executed]], "files": {}})
+        registry.append(str(folder / f"logs/{number}"), (registry.DATA, saved))
 
 
+# The steps of `coverage_data.collect`.
 OUR_MERGE = """
-import sys
 from pathlib import Path
 from nox_stages.coverage_data.union import Union
-union = Union()
-for path in Path("data").iterdir():
-    union.add(path)
-union.write(Path("ours.db"))
+from nox_stages_agent.protocol import registry
+everything, renamed = Union(), Union()
+for path in Path("logs").iterdir():
+    for saved in registry.Log(str(path)).all(registry.DATA):
+        everything.add_saved(saved)
+renamed.absorb(everything, str)
+renamed.write(Path("ours.db"))
 """
 
 
@@ -213,7 +223,7 @@ def contents(path):
 def merge(bench):
     for mode, least in (("lines", 4), ("branches", 1.5)):
         project = Project(bench.home / f"merge-{mode}")
-        write_data_files(project.root / "data", 500, branch=mode == "branches")
+        write_data(project.root, 500, branch=mode == "branches")
         ours, theirs = bench.turns(
             bench.command(project, "python", "-c", OUR_MERGE),
             bench.command(project, "coverage", "combine", "--keep", "data"),
