@@ -26,6 +26,7 @@ class Changes(msgspec.Struct, frozen=True):
     digests: dict[str, str]  # of all files, as they are now
     files: list[Change] = []
     folders: list[str] = []  # that were listed, and have other names in them now
+    is_rebuilt: bool = False
 
 
 def read_as_of(path: Path, digest: str) -> bytes | None:

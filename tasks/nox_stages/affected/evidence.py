@@ -79,6 +79,7 @@ class Test(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     inputs: dict[str, str]
+    build: str = ""  # a digest of what an editable install was built from
     files: dict[str, File] = {}  # by the path from the project's folder, or else the absolute one
     listings: dict[str, tuple[str, list[User]]] = {}  # for each folder, a digest of its names, and who listed it
     outputs: frozenset[str] = frozenset()  # the files that tests wrote, and the folders that they made

@@ -64,6 +64,8 @@ class Recording:
         self._root = context.place.project.root
         self._path = store.affected_file(context.place.project, str(context.plan.run_id))
         self.paths = Paths(context)
+        # A wheel is rebuilt after every edit, so there the inputs have what its build compiled.
+        self._build = context.environment.build if context.plan.install.settings.mode == "editable" else ""
         self._changes = Changes({})
         self._why_none = ""
         try:
@@ -77,7 +79,8 @@ class Recording:
             self._changes = Changes(contents.ignored | contents.own)
             _drop_bytecode(self._root, list(contents.own))
             return replace(asked, why_all=asked.why_all or self._why_none)
-        self._changes = changes.since(self._evidence, self._root, self._scanner, contents)
+        changed = changes.since(self._evidence, self._root, self._scanner, contents)
+        self._changes = replace(changed, is_rebuilt=self._build != self._evidence.build)
         _drop_bytecode(self._root, [change.name for change in self._changes.files])
         if asked.why_all:
             return asked
@@ -115,7 +118,7 @@ class Recording:
 
     def learn(self, run: Run, traces: Traces | None, at_start: Contents) -> None:
         """`run` has its secrets hidden. `at_start` is from before any `before` command."""
-        known = learn.carried_over(self._evidence, self._changes)
+        known = replace(learn.carried_over(self._evidence, self._changes), build=self._build)
         written: set[str] = set()
         at_end = self._scanner.scan() if traces else at_start
         if traces:

@@ -148,6 +148,8 @@ def due_tests(evidence: Evidence, changes: Changes) -> dict[User, str]:
     """Those that `--stage-quick` takes, and why. It may name processes too."""
 
     def reached() -> Reached:
+        if changes.is_rebuilt:
+            yield [test.user for test in evidence.tests.values()], "the project was rebuilt"
         for change in changes.files:
             yield from _likely_tests(evidence, change, evidence.files.get(change.name) or File())
         yield from _listers(evidence, changes)

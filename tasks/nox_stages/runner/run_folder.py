@@ -29,8 +29,8 @@ class RunFolder:
 
     def __init__(self, path: Path, *, adds_up: bool) -> None:
         self.path = path
-        self.draft = path.with_name(f".{path.name}.new")
-        self._old = path.with_name(f".{path.name}.old")
+        self._swap = path.with_name(f".{path.name}.swap")  # one level down, so that no tool takes a draft for a run
+        self.draft, self._old = self._swap / "new", self._swap / "old"
         self._has_begun = False
         if self._old.is_dir() and not path.exists():  # Nox was killed in the middle of a swap
             self._old.rename(path)
@@ -51,7 +51,7 @@ class RunFolder:
         if self._has_begun:
             return
         self._has_begun = True
-        files.remove(self.draft)
+        files.remove(self._swap)
         if self.earlier is None:
             (self.path / store.RECORD).unlink(missing_ok=True)
             files.remove(self.path)
@@ -117,7 +117,6 @@ class RunFolder:
             _link(path, self.draft / path.relative_to(self.path))
         files.write_atomic(self.draft / store.JUNIT, junit.render(run))
         store.write(self.draft, run)
-        files.remove(self._old)
         self.path.rename(self._old)
         try:
             self.draft.rename(self.path)
@@ -125,5 +124,5 @@ class RunFolder:
             if not self.path.exists():
                 self._old.rename(self.path)
         with suppress(OSError):
-            files.remove(self._old)
+            files.remove(self._swap)
         return run

@@ -43,7 +43,7 @@ def execute(path, run, outcomes, ending, label):
     if ending == "killed":
         return
     if ending == "finished":
-        folder.draft.mkdir()
+        folder.draft.mkdir(parents=True)
         data = coverage.CoverageData(folder.draft / store.DATA)
         data.add_lines({"m.py": [LINE_OF[test] for test in outcomes]})
         data.close()
@@ -124,5 +124,7 @@ def test_a_doubt_fails_only_a_whole_run_that_nothing_else_does():
 
 def test_a_folder_that_was_left_in_the_middle_of_a_swap_comes_back(tmp_path):
     execute(tmp_path / "run", blank(), dict.fromkeys(TESTS, "failed"), "finished", "log")
-    (tmp_path / "run").rename(tmp_path / ".run.old")
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    (tmp_path / ".run.swap").mkdir()
+    (tmp_path / "run").rename(tmp_path / ".run.swap/old")
     assert RunFolder(tmp_path / "run", adds_up=True).earlier.reason == "3 failed"
