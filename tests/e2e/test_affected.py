@@ -121,7 +121,7 @@ def test_files_that_are_read_or_listed(make, tmp_path):
     lines = {
         "reads": "assert pathlib.Path('data', 'a' + '.txt').read_text()",
         "lists": f"assert not os.listdir({str(outside)!r})[1:]",
-        "scratch": "(tmp_path / 'a').write_text('a'), (tmp_path / 'a').read_text(), open('out.txt', 'a').write('a')",
+        "scratch": "(path := tmp_path / '\\udcff').touch(), path.read_text(), open('out.txt', 'a').write('a')",
     }
     test = "import os, pathlib, calc\ndef test_{}(tmp_path):\n    calc.one()\n    {}\n"
     files = {f"tests/test_{name}.py": test.format(name, line) for name, line in lines.items()}

@@ -1,13 +1,15 @@
 """What the runs of one id have used. It is a cache: a missing, damaged or foreign one only costs a full run."""
 
 import hashlib
+import os
 import zlib
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from nox_stages.results.record import Outcome, TestResult
 from nox_stages.util import files
@@ -106,6 +108,20 @@ def unpack(packed: bytes) -> "array[int]":
     return array("i", packed)
 
 
+def _with_names(evidence: Evidence, rename: Callable[[str], str]) -> Evidence:
+    return replace(
+        evidence,
+        files={rename(name): file for name, file in evidence.files.items()},
+        listings={rename(name): listing for name, listing in evidence.listings.items()},
+        outputs=frozenset(map(rename, evidence.outputs)),
+    )
+
+
+def _stored_name(name: str) -> str:
+    """A file's name need not be valid text, which MessagePack wants. So its bytes are stored, a character for each."""
+    return os.fsencode(name).decode("latin-1")
+
+
 def read(path: Path) -> Evidence:
     if not path.is_file():
         raise NoEvidence("nothing has been recorded yet")
@@ -115,7 +131,8 @@ def read(path: Path) -> Evidence:
         if heading.startswith(_MAGIC) and version != b"%d" % FORMAT:
             raise NoEvidence("the record is in another release's format")
         if digest == hashlib.sha256(data).hexdigest().encode():
-            return msgspec.msgpack.decode(data, type=Evidence)
+            stored = msgspec.msgpack.decode(data, type=Evidence)
+            return _with_names(stored, lambda name: os.fsdecode(name.encode("latin-1")))
     except (StageError, msgspec.DecodeError):
         pass
     raise NoEvidence("the record is damaged")
@@ -133,5 +150,5 @@ def read_files(paths: Iterable[Path]) -> set[str]:
 
 
 def write(path: Path, evidence: Evidence) -> None:
-    data = msgspec.msgpack.encode(evidence)
+    data = msgspec.msgpack.encode(_with_names(evidence, _stored_name))
     files.write_atomic(path, b"%b%d %b\n%b" % (_MAGIC, FORMAT, hashlib.sha256(data).hexdigest().encode(), data))

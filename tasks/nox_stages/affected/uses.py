@@ -1,5 +1,6 @@
 """Reads the logs of a run's processes, and adds up what each launch and each test has used."""
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -38,7 +39,9 @@ class _Save(msgspec.Struct):
     is_final: bool
 
 
-_decode = msgspec.json.Decoder(_Save).decode
+def _decode(text: str) -> _Save:
+    """msgspec's own decoder refuses a file name that is not valid text."""
+    return msgspec.convert(json.loads(text), _Save)
 
 
 @dataclass
@@ -99,7 +102,7 @@ class Reader:
         launch.coverage += log.all(registry.DATA)
         try:
             saves = list(map(_decode, log.all(registry.USED)))
-        except msgspec.DecodeError:  # two processes wrote to one log at once
+        except (ValueError, msgspec.DecodeError):  # two processes wrote to one log at once
             saves = []
         if log.all(registry.GAP) or not (saves and saves[-1].is_final):
             launch.blind_spots.append(_LOST)
