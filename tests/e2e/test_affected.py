@@ -178,7 +178,7 @@ def test_a_command_that_is_not_affected_starts_nothing(make):
     script = "import calc\nassert calc.one() == 1\nprint('the script ran')\n"
     project = make({"run.py": script}, "[tool.nox-stages.stages.unit]\ncommand = ['python', 'run.py']")
     assert "the script ran" in project.nox(*SELECT)
-    edit(project, "return 2", "return 0")
+    edit(project, "return 2", "return 2  # a comment")
     assert "the script ran" not in project.nox(*SELECT)
     edit(project, "return 1", "return 0")
     project.nox(*SELECT, ok=False)

@@ -58,6 +58,17 @@ def test_a_narrowed_run_links_to_the_logs_of_a_kept_failure_and_sees_a_changed_l
     assert marks(project)["test_good"] == ("passed", "reused", "outdated")
 
 
+def test_a_file_that_git_ignores_outdates_the_other_results_unless_the_run_wrote_it(make):
+    writes = "import time\ndef test_writes():\n    print(time.time(), file=open('last.out', 'w'))\n"
+    project = make({"tests/test_it.py": PASSING + writes, ".gitignore": "*.out\n.env\n", ".env": "A=1"})
+    project.commit()
+    project.nox("-s", "unit")
+    project.nox("-s", "unit", "--", "-k", "writes")
+    assert marks(project)["test_one"] == ("passed", "reused")
+    project.write({".env": "A=2"}).nox("-s", "unit", "--", "-k", "writes")
+    assert marks(project)["test_one"] == ("passed", "reused", "outdated")
+
+
 def test_an_edit_to_a_local_dependency_outdates_the_other_results(fresh):
     other = PYPROJECT.format(test=[]).replace("calc", "core")
     fresh.write({"../core/pyproject.toml": other, "../core/core.py": "N = 1\n"})

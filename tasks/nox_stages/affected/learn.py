@@ -25,6 +25,7 @@ from nox_stages.affected.uses import Use
 from nox_stages.project.contents import COMPILED
 from nox_stages.results.record import RED, Run, TestResult
 from nox_stages_agent.protocol.identity import key_of, key_of_unit
+from nox_stages_agent.protocol.outcomes import BAD
 
 _NEVER_REUSED = (*RED, "flaky")
 
@@ -80,9 +81,10 @@ def carried_over(evidence: Evidence, changes: Changes) -> Evidence:
 def with_failures(evidence: Evidence, run: Run) -> Evidence:
     """Whatever fails in any run of the stage is not reused afterwards."""
     ran = [test for test in run.tests if not test.reused and test.outcome != "not-run"]
-    failed = {test.id for test in ran if test.outcome in _NEVER_REUSED}
-    doubted = {test.id for test in ran} if run.problems else failed  # a problem belongs to no one test
-    if not (doubted or run.problems):
+    failed = {test.id for test in run.tests if test.outcome in (*BAD, "flaky")}
+    has_problem = any(not problem.reused for problem in run.problems)
+    doubted = failed.union(test.id for test in ran) if has_problem else failed  # a problem belongs to no one test
+    if not (doubted or has_problem):
         return evidence
     processes = [process for process in evidence.processes if doubted.isdisjoint(test.id for test in process.results)]
     tests = {

@@ -59,7 +59,8 @@ def _drop_bytecode(root: Path, names: Sequence[str]) -> None:
 
 
 class Recording:
-    def __init__(self, context: StageContext, inputs: dict[str, str], scanner: Scanner) -> None:
+    def __init__(self, context: StageContext, inputs: dict[str, str], scanner: Scanner, last: Run | None) -> None:
+        """`last` is the stage's record. Its run may have been killed before it could note its failures."""
         self._plan, self._scanner = context.plan, scanner
         self._root = context.place.project.root
         self._path = store.affected_file(context.place.project, str(context.plan.run_id))
@@ -67,20 +68,23 @@ class Recording:
         # A wheel is rebuilt after every edit, so there the inputs have what its build compiled.
         self._build = context.environment.build if context.plan.install.settings.mode == "editable" else ""
         self._changes = Changes({})
+        self._has_compared = False
         self._why_none = ""
         try:
-            self._evidence = _evidence_for(self._path, inputs)
+            recorded = _evidence_for(self._path, inputs)
+            self._evidence = learn.with_failures(recorded, last) if last else recorded
         except NoEvidence as reason:
             self._evidence, self._why_none = Evidence(inputs=inputs), str(reason)
 
     def select(self, asked: Selection, contents: Contents) -> Selection:
         """The last call before the tests start says which state of the files they see."""
         if self._why_none:
-            self._changes = Changes(contents.ignored | contents.own)
+            self._changes, self._has_compared = Changes(contents.ignored | contents.own), True
             _drop_bytecode(self._root, list(contents.own))
             return replace(asked, why_all=asked.why_all or self._why_none)
         changed = changes.since(self._evidence, self._root, self._scanner, contents)
         self._changes = replace(changed, is_rebuilt=self._build != self._evidence.build)
+        self._has_compared = True
         _drop_bytecode(self._root, [change.name for change in self._changes.files])
         if asked.why_all:
             return asked
@@ -93,6 +97,10 @@ class Recording:
         standing = (process for process in self._evidence.processes if process.user not in outdated)
         reusable = {test.id for process in standing for test in process.results}
         return [test.id for test in run.tests if test.outcome in BAD and test.id in reusable]
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes.files or self._changes.folders)
 
     @property
     def cut(self) -> str:
@@ -116,11 +124,12 @@ class Recording:
             tuple(gap for process in processes for gap in process.coverage.gaps),
         )
 
-    def learn(self, run: Run, traces: Traces | None, at_start: Contents) -> None:
+    def learn(self, run: Run, traces: Traces | None, at_start: Contents, at_end: Contents) -> None:
         """`run` has its secrets hidden. `at_start` is from before any `before` command."""
+        if not self._has_compared:  # it was interrupted before that, and the old evidence is still right
+            return
         known = replace(learn.carried_over(self._evidence, self._changes), build=self._build)
         written: set[str] = set()
-        at_end = self._scanner.scan() if traces else at_start
         if traces:
             observation = Observation(self._plan, self.paths, run, traces)
             processes = observation.processes()

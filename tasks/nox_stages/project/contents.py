@@ -29,9 +29,12 @@ class Contents(msgspec.Struct, frozen=True):
 
     @property
     def digest(self) -> str:
-        """Of what git ignores only code counts. The rest is mostly output, which every run rewrites."""
-        built = {name: digest for name, digest in self.ignored.items() if name.endswith(CODE)}
-        return fingerprint.of_value(self.own | built)
+        return fingerprint.of_value([self.own, self.ignored])
+
+    def differs_only_in_output(self, other: "Contents") -> bool:
+        """What git ignores may be the tests' output, unless it is code."""
+        changed = fingerprint.changed(self.ignored, other.ignored)
+        return self.own == other.own and not any(name.endswith(CODE) for name in changed)
 
 
 class Scanner:

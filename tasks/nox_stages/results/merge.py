@@ -38,9 +38,10 @@ def logs_of(earlier: Run) -> str:
 
 def is_current(earlier: Run, run: Run) -> bool:
     """Whether both are of the same inputs. A record of an older release cannot show that."""
-    return bool(earlier.inputs.files) and (earlier.inputs.files, earlier.inputs.digests) == (
-        run.inputs.files,
-        run.inputs.digests,
+    before, now = earlier.inputs, run.inputs
+    return bool(before.files_left and now.files_left) and (before.files_left, before.digests) == (
+        now.files,
+        now.digests,
     )
 
 
@@ -87,7 +88,8 @@ def merge(earlier: Run | None, results: Results, is_gone: Callable[[TestResult],
     is_same = is_current(earlier, run)
     if results.stopped and not any(test.outcome != "not-run" for test in run.tests):
         # Nothing new is known, so the record goes on speaking of the earlier inputs.
-        run = replace(run, inputs=replace(run.inputs, digests=earlier.inputs.digests, files=earlier.inputs.files))
+        before = earlier.inputs
+        run = replace(run, inputs=replace(run.inputs, digests=before.digests, files_left=before.files_left))
         is_same = True
     collected_files = set(map(file_of, results.collected))
     tests = {test.id: test for test in results.left_out}

@@ -167,7 +167,7 @@ class Listed(_Value, frozen=True, kw_only=True):
 
 
 class Inputs(_Value, frozen=True, kw_only=True):
-    """What the run was planned from, and what it ran on. An earlier result counts while the last two are equal."""
+    """What the run was planned from, and what it ran on."""
 
     python: str | None = None  # as the settings name it
     deps: str = "default"
@@ -193,7 +193,8 @@ class Inputs(_Value, frozen=True, kw_only=True):
     source_commit: str | None = None  # of the stage's `source`
     system: str = ""
     digests: dict[str, str] = {}  # of the settings, arguments, variables, packages, Python, image and GPUs
-    files: str = ""  # a digest of what the project's files held; empty if they changed during the run
+    files: str = ""  # a digest of what the project's files held when it began
+    files_left: str = ""  # the same at its end; empty if more than the tests' output had changed by then
 
 
 class Run(_Value, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ _VERBATIM: dict[type[Struct], str] = {
     Measured: "digest sources carried masks scope config_file config_folder",
     Plugins: "modules files",
     Inputs: "python deps variant_world_size matrix backend label withheld python_version packages direct_packages "
-    "image image_id devices commit source_commit system digests files",
+    "image image_id devices commit source_commit system digests files files_left",
 }
 _TEST_IDS = {(TestResult, "id"), (Listed, "test")}
 

@@ -16,7 +16,7 @@ from nox_stages.known_failures.failures import KnownFailures
 from nox_stages.places.supervisor import Spare, Supervisor
 from nox_stages.plan.plan import steps
 from nox_stages.plan.wanted import Selection
-from nox_stages.results import durations, record, store
+from nox_stages.results import durations, record, store, verdict
 from nox_stages.results.merge import Results
 from nox_stages.results.record import Problem, Run
 from nox_stages.runner import job, project_reports
@@ -249,7 +249,10 @@ class Execution:
         collected = None if run.narrowed or not (recorder and recorder.planned) else list(planned.collected)
         unread = recorder.uncollected if recorder else set()
         listed = self._known.review(run.tests, collected, unread, planned.aliases, planned.unordered)
-        return replace(results, run=replace(run, problems=tuple(problems), listed=listed), doubts=tuple(doubts))
+        results = replace(results, run=replace(run, problems=tuple(problems), listed=listed), doubts=tuple(doubts))
+        if recorder:
+            self._complete_project_reports(verdict.judge(results), recorder)
+        return results
 
     def _may_lack_a_launcher(self, run: Run, recorder: Recorder) -> bool:
         stage = self._plan.stage
@@ -257,9 +260,8 @@ class Execution:
             return False
         return len(collect.entries(self._work)) <= len(recorder.test_processes) and not recorder.repeats_tests()
 
-    def complete_project_reports(self, run: Run) -> None:
-        """`run` has been judged."""
-        partial = self._recorder and project_reports.complete(self._context, run, self._recorder, self._work)
+    def _complete_project_reports(self, run: Run, recorder: Recorder) -> None:
+        partial = project_reports.complete(self._context, run, recorder, self._work)
         if partial and not self.output.quiet:
             console.warn(
                 f"the report from {' and '.join(partial)} holds only what one pytest process saw, "

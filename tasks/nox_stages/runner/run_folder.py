@@ -43,7 +43,9 @@ class RunFolder:
             return None
         data = self.path / store.DATA
         if earlier.coverage and not (data.is_file() and files.file_digest(data) == earlier.coverage.digest):
-            return replace(earlier, coverage=None, inputs=replace(earlier.inputs, files=""))  # so nothing is current
+            return replace(
+                earlier, coverage=None, inputs=replace(earlier.inputs, files_left="")
+            )  # so nothing is current
         return earlier
 
     def begin(self, unfinished: Run) -> None:

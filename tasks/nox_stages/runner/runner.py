@@ -122,9 +122,7 @@ class Runner:
             with execution.side_commands():
                 execution.run_tests(self._plan.request.selection, [], on_interrupt=lambda: None)
             execution.keep_artifacts(folder)
-            run = verdict.judge(execution.conclude(folder))
-            execution.complete_project_reports(run)
-            return run
+            return verdict.judge(execution.conclude(folder))
 
 
 def _resources(plan: Plan) -> Iterator[Resource]:

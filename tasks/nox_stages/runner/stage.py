@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,15 +59,15 @@ class _StageRun:
         self._redactor = plan.redactor()
         self._evidence_file = store.affected_file(project, str(plan.run_id))
         self._scanner = Scanner(project, reads_all_data=plan.request.selection.records)
+        # pytest's ids start from its rootdir, which may be any folder from its `cwd` up.
+        self._has_file = cache(lambda name: any(os.path.exists(top / name) for top in (plan.cwd, *plan.cwd.parents)))
         self.outcome: tuple[Run, Run] | None = None  # this run alone, and the record that it was added to
 
     def _is_gone(self, test: TestResult) -> bool:
         stage = self._plan.stage
         if stage.runs_commands:
             return test.id not in stage.commands and not stage.command
-        # pytest's ids start from its rootdir, which may be above the project's folder or in its `cwd`.
-        folders = (self._plan.cwd, *self._plan.cwd.parents)
-        return not any(os.path.exists(folder / file_of(test.id)) for folder in folders)
+        return not self._has_file(file_of(test.id))
 
     def _judged(self, results: Results) -> tuple[Run, Run]:
         """This run alone, and the record with the earlier results that it keeps."""
@@ -111,7 +112,7 @@ class _StageRun:
         contents = self._scanner.scan()
         digests = inputs.digests_of_plan(self._project, context.plan)
         digests |= inputs.digests_of_context(context, prepared.known, self._scanner)
-        fingerprinted = replace(runner.blank.inputs, digests=digests, files=contents.digest)
+        fingerprinted = replace(runner.blank.inputs, digests=digests)
         runner.blank = replace(
             runner.blank, inputs=fingerprinted, file_names=fingerprint.of_value(sorted(contents.own))
         )
@@ -125,19 +126,17 @@ class _StageRun:
             except (StageError, OSError, KeyboardInterrupt) as error:
                 results = replace(execution.results, stopped=_describe(error))
                 interruption = error if isinstance(error, KeyboardInterrupt) else None
-            if self._scanner.digests(contents.own) != contents.own:  # it cannot be told which text the tests saw
-                results = replace(results, run=replace(results.run, inputs=replace(results.run.inputs, files="")))
+            at_end = self._scanner.scan()
+            results = _with_files(results, contents, at_end, is_changed=bool(recording and recording.has_changes))
             run = self._store(results)
-            if run.finished:
-                execution.complete_project_reports(run)
-            self._learn(prepared, execution, recording, run, contents)
+            self._learn(prepared, execution, recording, run, contents, at_end)
             if interruption:
                 raise interruption
 
     def _recording(self, prepared: Prepared) -> "Recording":
         from nox_stages.affected.recording import Recording
 
-        return Recording(prepared.context, self._runner.blank.inputs.digests, self._scanner)
+        return Recording(prepared.context, self._runner.blank.inputs.digests, self._scanner, self._folder.earlier)
 
     def _execute(
         self, prepared: Prepared, execution: Execution, recording: "Recording | None", contents: Contents
@@ -170,13 +169,19 @@ class _StageRun:
         return results if selection.needs_pytest else replace(results, run=replace(results.run, cut=recording.cut))
 
     def _learn(
-        self, prepared: Prepared, execution: Execution, recording: "Recording | None", run: Run, contents: Contents
+        self,
+        prepared: Prepared,
+        execution: Execution,
+        recording: "Recording | None",
+        run: Run,
+        contents: Contents,
+        at_end: Contents,
     ) -> None:
         """A run that records nothing still tells the evidence what failed."""
         if recording:
             if self._plan.request.selection.why_all:
                 announce.misses(recording.misses(run))
-            recording.learn(run, execution.traces(), contents)
+            recording.learn(run, execution.traces(), contents, at_end)
         elif run.selection != "replay" and run.status == "failed" and self._evidence_file.exists():
             from nox_stages.affected.recording import note_failures
 
@@ -184,6 +189,15 @@ class _StageRun:
             recording.select(Selection(kind="affected"), contents)
             announce.misses(recording.misses(run))
             note_failures(self._evidence_file, run)
+
+
+def _with_files(results: Results, at_start: Contents, at_end: Contents, *, is_changed: bool) -> Results:
+    """`is_changed` tells of a file that only the evidence knows, such as one outside the project."""
+    files = "" if is_changed else at_start.digest
+    files_left = at_end.digest if at_start.differs_only_in_output(at_end) else ""  # or who knows what the tests saw
+    return replace(
+        results, run=replace(results.run, inputs=replace(results.run.inputs, files=files, files_left=files_left))
+    )
 
 
 def _describe(error: BaseException) -> str:

@@ -6,7 +6,9 @@ from nox_stages.affected.evidence import Evidence, File, NoEvidence
 
 def test_it_is_read_as_it_was_written(tmp_path):
     file = File(digest="d", packed_lines=evidence.pack_lines([(evidence.pack([1, -2]), [0])]))
-    evidence.write(tmp_path / "e", Evidence(inputs={"Python": "3"}, files={"a.py": file}, outputs=frozenset(["é\udcff"])))
+    evidence.write(
+        tmp_path / "e", Evidence(inputs={"Python": "3"}, files={"a.py": file}, outputs=frozenset(["é\udcff"]))
+    )
     read = evidence.read(tmp_path / "e")
     [(packed, users)] = read.files["a.py"].lines
     assert (list(evidence.unpack(packed)), users, read.outputs) == ([1, -2], [0], {"é\udcff"})

@@ -20,7 +20,7 @@ LINE_OF = {test: line for line, test in enumerate(TESTS, 1)}
 
 
 def blank(source="v0", variable="v0", **fields):
-    inputs = record.Inputs(digests={"the variable X": variable}, files=source)
+    inputs = record.Inputs(digests={"the variable X": variable}, files=source, files_left=source)
     fixed = {"format": 1, "stage": "unit", "status": "failed", "reason": "", "session": "unit", "started": ""}
     return record.Run(**fixed, tests=(), id="u", id_parts=RunId("u", "3"), finished=False, inputs=inputs, **fields)
 
