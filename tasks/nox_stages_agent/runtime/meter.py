@@ -126,7 +126,8 @@ class Meter:
             if source and not self._get("plugins"):
                 reach.publish(launch, source)
             self._measurement.start()
-            self._tracer, self._thread = sys.gettrace(), get_ident()
+            # Holding the tracer itself would keep the project's objects from being finalised.
+            self._tracer_id, self._thread = id(sys.gettrace()), get_ident()
             if usage:
                 _trace_all_project_code(self._measurement, usage)
 
@@ -227,7 +228,7 @@ class Meter:
         if not self._measurement.has_trace_function or self._paused_tracer or get_ident() != self._thread:
             return False
         tracer = sys.gettrace()
-        return tracer is not self._tracer and getattr(tracer, "__module__", None) != trace_sharing.__name__
+        return id(tracer) != self._tracer_id and getattr(tracer, "__module__", None) != trace_sharing.__name__
 
     def follow_threads(self) -> None:
         """The project's `threading` may be another copy than coverage.py's, or have had its trace function removed."""
