@@ -4,7 +4,7 @@ import json
 import re
 
 import gitlab
-from projects import CALC, REPOSITORY, Project
+from projects import REPOSITORY, Project
 
 FILES = gitlab.INCLUDE | {
     ".gitignore": ".gitlab-ci-local\n_made.py\n",
@@ -72,12 +72,13 @@ def test_a_merge_request_selects_against_the_default_branchs_record(make):
     tests = "import calc\n\ndef test_one():\n    calc.one()\n\ndef test_two():\n    calc.two()\n"
     settings = f'[tool.nox-stages]\nci = {{ provider = "gitlab", requirement = "{REPOSITORY}", affected = true }}\n'
     project = make(gitlab.INCLUDE | {".gitignore": ".gitlab-ci-local\n", "tests/test_it.py": tests}, settings)
+    project.write({"README.md": ""})
     project.nox("-s", "ci-generate")
     gitlab.lint(project.root)
     project.commit()
     assert "running every test" in gitlab.run(project, "stages:unit")
 
     project.git("switch", "--quiet", "--create", "topic")
-    project.write({"src/calc/__init__.py": CALC.replace("return 2", "return 1 + 1")}).commit()
+    project.write({"README.md": "No test reads this."}).commit()
     output = gitlab.run(project, "stages:unit", "ci-gate", CI_PIPELINE_SOURCE="merge_request_event")
-    assert "ran 1 of 2 tests" in output and "The gate passes" in output
+    assert "2 passed (2 reused)" in output and "The gate passes" in output

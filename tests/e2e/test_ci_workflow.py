@@ -105,7 +105,7 @@ def test_this_repositorys_workflow_is_up_to_date_and_valid(tmp_path):
 
 def test_a_pull_request_selects_against_the_default_branchs_record(make, tmp_path):
     settings = f'[tool.nox-stages]\nci = {{ requirement = "{REPOSITORY}", affected = true, shards = 2 }}\n'
-    origin, caches = make({"tests/test_unit.py": FILES["tests/test_unit.py"]}, settings), {}
+    origin, caches = make({"tests/test_unit.py": FILES["tests/test_unit.py"], "README.md": ""}, settings), {}
     origin.nox("-s", "ci-generate")
     workflows.lint(origin.root)
     origin.commit()

@@ -39,8 +39,8 @@ def test_paths_narrow_a_stage_to_its_own_tests(make):
     project.nox("-s", "unit", "e2e", "--", "tests")
     assert (list(project.outcomes("unit")), len(project.outcomes("e2e"))) == (["test_one"], 2)
 
-    output = project.nox("-s", "unit", "e2e", "--", "tests/e2e/test_cli.py::test_two", ok=False)
-    assert "tests/e2e/test_cli.py::test_two belongs to the e2e stage" in output
+    output = project.nox("-s", "unit", "e2e", "--", "tests/e2e/test_cli.py::test_two")
+    assert "unit skipped: tests/e2e/test_cli.py::test_two belongs to the e2e stage" in output
     assert project.ran("e2e") == {"test_two"}
     assert project.run("e2e")["narrowed"]
 

@@ -34,6 +34,7 @@ def test_only_its_package_and_the_table_name_a_service(key):
     source = REPOSITORY / "tasks/nox_stages"
     paths = [path for pattern in ("*.py", "*.html") for path in source.rglob(pattern)]
     naming = {path.relative_to(source).as_posix() for path in paths if key.encode() in path.read_bytes().lower()}
+    naming.discard("environments/sources.py")  # it knows the services' folders as files that no build reads
     assert {name for name in naming if not name.startswith(f"ci/{key}/")} == {"ci/providers.py"}
 
 
