@@ -1,6 +1,7 @@
 """Building, reusing and sharing environments."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -129,6 +130,9 @@ def test_existing_installs_nothing(fresh, tmp_path):
     assert "as it is" in fresh.nox("--no-venv", "-s", "unit", "coverage-report", PATH=here)
     assert fresh.covered() == {"one"}
     assert not (fresh.root / ENVIRONMENTS).exists()
+    fresh.make({}, '[tool.nox-stages]\ndeps = ["default", "nightly"]\ninstall.packages = ["pytest<3"]\n')
+    output = fresh.nox("--no-venv", "-s", "unit", ok=False, PATH=here)
+    assert "the settings ask for pytest<3" in output and 'named after deps = "nightly"' in output
 
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True, timeout=120)
     fresh.make({}, '[tool.nox-stages]\ninstall.mode = "existing"\n')
@@ -274,3 +278,35 @@ def test_a_wheel_that_lacks_a_subpackage_fails_although_pytest_puts_the_checkout
     })  # fmt: skip
     fresh.nox("-s", "unit", ok=False)
     assert fresh.outcomes("unit") == {"test_shipped": "passed", "test_forgotten": "failed"}
+
+
+def test_a_source_is_installed_with_its_dependencies_and_the_project_stays(fresh, tmp_path):
+    wheel(fresh.root / "wheels", "stages_leaf", "1.0")
+    theirs = Project(tmp_path / "theirs").write({
+        "pyproject.toml": """
+            build-system = { requires = ["setuptools", "setuptools-scm"] }
+            project = { name = "theirs", dynamic = ["version"], dependencies = ["calc>=99", "stages_leaf"] }
+            tool.setuptools_scm.version_file = "theirs/_version.py"
+        """,
+        "theirs/__init__.py": "import calc, stages_leaf\nfrom theirs._version import version\n",
+        "tests/test_it.py": "import theirs\ndef test_it():\n    assert theirs.calc.one() == 1\n",
+    })  # fmt: skip
+    settings = f"""
+        [tool.nox-stages.stages.upstream]
+        source = {{ git = "{theirs.root}", rev = "{theirs.commit()}", install = true }}
+        install.find-links = ["wheels"]
+        tests = ["tests"]
+    """
+    fresh.make({}, settings).nox("-s", "install", "--", "upstream")
+    assert REUSED in fresh.nox("-s", "upstream")  # in a checkout that has been cleaned of the generated file
+
+
+def test_the_extras_of_an_inherited_package_are_installed(fresh, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "image"], check=True, timeout=120)
+    [site] = tmp_path.glob("image/lib/*/site-packages")
+    shutil.unpack_archive(wheel(tmp_path, "stages_core", "1", ['stages_leaf; extra == "plots"']), site, "zip")
+    wheel(fresh.root / "wheels", "stages_leaf", "1.0")
+    settings = '[tool.nox-stages.install]\ninherit-packages = true\nfind-links = ["wheels"]'
+    fresh.make({"tests/test_a.py": PASSING}, settings, deps=["stages_core[plots]"])
+    fresh.nox("-s", "install", PATH=os.pathsep.join([str(tmp_path / "image/bin"), fresh.env["PATH"]]))
+    assert [path.name for path in fresh.root.glob(f"{ENVIRONMENTS}/*/lib/*/*/stages_*.py")] == ["stages_leaf.py"]

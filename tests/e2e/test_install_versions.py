@@ -256,3 +256,29 @@ def test_a_workspace_with_no_project_installs_and_measures_its_members_with_thei
     lock(fresh)
     fresh.nox("-s", "unit", "coverage-report")
     assert list(fresh.report()["files"]) == ["packages/io/src/calc_io/__init__.py"]
+
+
+def test_poetrys_lock_and_all_its_groups_are_followed(fresh):
+    index(fresh.root / "public", stages_core=["1", "2"], stages_plot=["1"], stages_engine=["3"])
+    index(fresh.root / "cpu", stages_engine=["2+cpu"])
+    pyproject = f"""
+        [tool.poetry]
+        package-mode = false
+        dependencies = {{ stages_core = "*", stages_engine = "*" }}
+        group.test.dependencies.pytest = "*"
+        group.plots.dependencies.stages_plot = "*"
+        group.docs = {{ optional = true, dependencies.never-resolved = "*" }}
+        source = [{{ name = "ours", url = "{fresh.root.as_uri()}/public" }}]
+    """
+    source = f'{{ type = "legacy", url = "{fresh.root.as_uri()}/cpu" }}'
+    locked = f"""
+        package = [
+          {{ name = "coverage", version = "7.0" }},
+          {{ name = "stages-core", version = "1" }},
+          {{ name = "stages-engine", version = "2+cpu", source = {source} }},
+        ]
+    """
+    fresh.write({"pyproject.toml": pyproject, "poetry.lock": locked, "noxfile.py": NOXFILE, "tests/test_a.py": ""})
+    assert "Poetry's groups test, plots, at the versions in poetry.lock" in fresh.nox("-s", "install")
+    ours = {name: version for name, version in installed(fresh, "*").items() if name.startswith("stages_")}
+    assert ours == {"stages_core": "1", "stages_engine": "2+cpu", "stages_plot": "1"}

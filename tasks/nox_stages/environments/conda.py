@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nox_stages.environments import inputs
 from nox_stages.environments.installer import BuildTarget
 from nox_stages.environments.managed import folder_of
 from nox_stages.environments.prefix.backend import PrefixBackend
@@ -61,12 +62,25 @@ class CondaBackend(PrefixBackend):
         return str(settings.conda) if _read(project, settings).lock_digest else None
 
     def own_inputs(self, project: Project, plan: InstallPlan) -> dict[str, object]:
-        return {str(plan.settings.conda): _read(project, plan.settings)}
+        described = _read(project, plan.settings)
+        found: dict[str, object] = {str(plan.settings.conda): described}
+        for channel in described.channels:
+            if channel.startswith(("./", "../", "/", "file://")):
+                folder = (project.root / str(plan.settings.conda)).parent / channel.removeprefix("file://")
+                found[f"what {channel} offers"] = [*map(files.file_digest, sorted(folder.glob("*/repodata.json")))]
+        return found
+
+    def pip_requirements(self, project: Project, settings: Install) -> list[str]:
+        return _read(project, settings).pip
 
     def tracked_inputs(self, project: Project, plan: InstallPlan, env: Mapping[str, str]) -> dict[str, object]:
         named = _named_variables(_read(project, plan.settings))
         variables = {f"the variable {name}": env.get(name) for name in named if not redact.looks_secret(name, "")}
-        return super().tracked_inputs(project, plan, env) | variables
+        configurations = [os.path.expanduser(f"~/{name}") for name in (".condarc", ".mambarc")]
+        configurations += [env[name] for name in ("CONDARC", "MAMBARC") if name in env]
+        return (
+            super().tracked_inputs(project, plan, env) | variables | inputs.file_digests(project.root, configurations)
+        )
 
     def installer_env(self, place: Place, plan: Plan) -> dict[str, str]:
         described = _read(place.project, plan.install.settings)

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 from nox_stages.environments import checks, pythons
 from nox_stages.environments.backend import Activation, Backend, Environment, Preview
-from nox_stages.environments.interpreter_info import probe
+from nox_stages.environments.interpreter_info import InterpreterInfo, probe
+from nox_stages.environments.uv import inheritance
 from nox_stages.places.host import Host
 from nox_stages.places.place import Place
 from nox_stages.plan.invocation import Policy
@@ -13,6 +14,7 @@ from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
 from nox_stages.settings.install import Install
 from nox_stages.util import console
+from nox_stages.util.errors import StageError
 
 
 class ExistingBackend(Backend):
@@ -42,12 +44,27 @@ class ExistingBackend(Backend):
         env = place.translate_variables(plan.variables)
         info = probe(place, python, env)
         console.say(f"using {info.executable} (Python {info.version}) as it is")
-        if (deps := plan.request.variant.deps) != "default":
-            console.warn(f'deps = "{deps}" has no effect here, since nothing is installed')
+        _require_what_the_run_is_named_after(place.project, plan, info)
         checks.require_tools(plan.stage, info)
         checks.require_recent_tools(plan.stage, info, "Upgrade it there.")
         checks.verify(place, plan, info, env, cwd=place.project.root)
         return Environment(info, _activation(info.executable))
+
+
+def _require_what_the_run_is_named_after(project: Project, plan: Plan, info: InterpreterInfo) -> None:
+    variant = plan.request.variant
+    if variant.deps != "default":
+        if len({other.deps for other in project.settings.variants(variant.stage)}) > 1:
+            raise StageError(
+                f'this run is named after deps = "{variant.deps}", and nothing is installed here. '
+                "Leave the variant out, or let it have an environment of its own."
+            )
+        console.warn(f'deps = "{variant.deps}" has no effect here, since nothing is installed')
+    for unmet in inheritance.unmet_requirements(info, plan.install.settings.packages, ()):
+        raise StageError(
+            f"the settings ask for {unmet.name}{unmet.wanted}, and {info.executable} has {unmet.version}. "
+            "Install that version there, or leave the variant out."
+        )
 
 
 def _activation(python: str) -> Activation:

@@ -32,6 +32,11 @@ class LocalDependency(msgspec.Struct, frozen=True):
     editable: bool
 
 
+def source_to_install(plan: Plan) -> Path | None:
+    """The checkout of the stage's `source`, if `source.install` is set."""
+    return plan.folder if plan.stage.source and plan.stage.source.install else None
+
+
 class Installer(ABC):
     @abstractmethod
     def installer_env(self, place: Place, plan: Plan) -> dict[str, str]:

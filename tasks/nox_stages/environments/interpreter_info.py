@@ -1,6 +1,7 @@
 """Asks an interpreter which Python it is, and what it has installed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -28,6 +29,7 @@ class InterpreterInfo(msgspec.Struct, frozen=True):
     direct: list[str]  # packages that came from a path or URL, rather than an index
     scripts: dict[str, str]  # console scripts, and their entry points
     layout: InstalledProject | None  # None if the project is not installed
+    extras: dict[str, list[str]] = {}  # the requirements of the packages whose extras were asked about
     local: dict[str, InstalledProject] = {}  # the other packages that were installed from a folder, by that folder
 
     @property
@@ -37,13 +39,17 @@ class InterpreterInfo(msgspec.Struct, frozen=True):
     def own_projects(self, place: Place) -> list[tuple[Project, InstalledProject | None]]:
         """The project, and the members of its uv workspace that are installed, each with what it installed."""
         project = place.project
-        members = {member.resolve(): member for member in workspace.members(project.root, project.tool("uv"))}
         found = [(project, self.layout)]
-        for folder, installed in self.local.items():
-            path = place.outside(folder)
-            if path and path.resolve() in members:
-                found.append((project.at(members[path.resolve()]), installed))
+        for member in workspace.members(project.root, project.tool("uv")) if self.local else ():
+            if installed := self.installed_from(place, member):
+                found.append((project.at(member), installed))
         return found
+
+    def installed_from(self, place: Place, folder: Path) -> InstalledProject | None:
+        for name, installed in self.local.items():
+            if (path := place.outside(name)) and path.resolve() == folder.resolve():
+                return installed
+        return None
 
     def too_old(self) -> list[str]:
         """The test tools that are present, but older than nox-stages can work with."""
@@ -79,8 +85,8 @@ def identify(place: Place, python: str, env: Mapping[str, str]) -> Interpreter:
     return _ask(place, python, ["-I", "-S", place.tool_path("python_identity.py")], env, Interpreter)
 
 
-def probe(place: Place, python: str, env: Mapping[str, str]) -> InterpreterInfo:
-    args = [place.tool_path("probe.py"), place.inside(place.project.root), place.project.name]
+def probe(place: Place, python: str, env: Mapping[str, str], extras_of: Iterable[str] = ()) -> InterpreterInfo:
+    args = [place.tool_path("probe.py"), place.inside(place.project.root), place.project.name, *extras_of]
     info = _ask(place, python, args, env, InterpreterInfo)
     if _is_older(info.version, "3.10"):
         raise StageError(f"{python} is Python {info.version}, and 3.10 or newer is needed. Set `python` to another.")

@@ -6,18 +6,20 @@ from pathlib import Path
 
 from nox_stages.environments import inputs
 from nox_stages.environments.backend import Backend, Environment
-from nox_stages.environments.installer import BuildTarget, Installer
+from nox_stages.environments.installer import BuildTarget, Installer, source_to_install
 from nox_stages.environments.refresh import STAMP, Refresh
 from nox_stages.places.place import Place
 from nox_stages.plan.install import InstallPlan
 from nox_stages.plan.invocation import Policy
 from nox_stages.plan.plan import Plan
 from nox_stages.project.project import Project
-from nox_stages.util import locks
+from nox_stages.util import files, locks
 
 
 def folder_of(place: Place, plan: Plan) -> Path:
-    return place.project.work_dir / "envs" / "_".join(filter(None, [plan.install.name, place.key]))
+    checkout = source_to_install(plan)  # each run has its own
+    parts = [plan.install.name, files.digest(checkout.name.encode())[:8] if checkout else "", place.key]
+    return place.project.work_dir / "envs" / "_".join(filter(None, parts))
 
 
 class ManagedBackend(Backend, Installer):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nox_stages.environments import checks, failed_builds, imports, inputs, observed, outputs, wheel_imports
 from nox_stages.environments.backend import Environment
 from nox_stages.environments.inputs import BuildInputs, LastBuild
-from nox_stages.environments.installer import BuildTarget, Installer
+from nox_stages.environments.installer import BuildTarget, Installer, source_to_install
 from nox_stages.environments.interpreter_info import InterpreterInfo
 from nox_stages.environments.outputs import Outputs
 from nox_stages.places.agent_copy import HOOK
@@ -66,7 +66,7 @@ class Refresh:
                 self._origins = imports.origins(self._place, self._plan, stamp.info, stamp.last.packaged)
             imports.require_checkout(self._place, self._origins)
         activation = self._installer.activate(self._place, self._plan)
-        if self._install.settings.mode == "wheel":
+        if wheel_imports.is_needed(self._plan):
             activation = replace(activation, variables=wheel_imports.VARIABLES | activation.variables)
         code = self._install.settings.verify
         if code and code not in stamp.verified:
@@ -196,17 +196,24 @@ class Refresh:
             or inputs.describe_change(stamp.contents, self._contents(stamp.info, stamp.last.packaged))
         )
         lost = left.why_build_again()
-        if lost and stamp.info.local:  # it may be a dependency's, which an update does not build
+        if lost and self._has_outputs_of_dependencies(left):  # which an update does not build
             return _Need(now, rebuild or lost, None)
         unfinished = None if stamp.project_built else "the project's last build did not finish"
         update = inputs.describe_change(stamp.inputs.sources, now.sources) or unfinished or lost
         return _Need(now, rebuild, update) if self._install.installs_project else _Need(now, rebuild or update, None)
+
+    def _has_outputs_of_dependencies(self, left: Outputs) -> bool:
+        root = self._project.root
+        folders = [root, *(found.path for found in self._installer.local_dependencies(self._project, self._install))]
+        return any(_owner(root / path, folders) != root for path in left.own)
 
     def _contents(self, info: InterpreterInfo, packaged: list[str]) -> dict[str, str]:
         """Digests of what can change from outside: the interpreter, and the lists of installed packages."""
         place = self._place
         python = self._installer.python(place, self._plan)
         found = {"the start-up hook of nox-stages": files.file_digest(HOOK) + files.file_digest(wheel_imports.HOOK)}
+        if source_to_install(self._plan):
+            found["the commit of `source`"] = fingerprint.of_value(self._plan.stage.source)
         if place.shares_host_programs:
             found["the interpreter"] = str(python.stat().st_mtime_ns) if python.exists() else "gone"
         if self._install.settings.inherit_packages and not self._install.python:
@@ -241,8 +248,8 @@ class Refresh:
         if info is None:
             console.say(f"building {self._name}: the dependencies that the build computes changed")
             return self._build(stamp, now, from_scratch=True)
-        if self._install.settings.mode == "wheel":
-            wheel_imports.install(self._place, info)
+        if wheel_imports.is_needed(self._plan):
+            wheel_imports.install(self._place, self._plan, info)
         after = self._gather(last, self._outputs(), None)
         return _Stamp(
             root=str(root),

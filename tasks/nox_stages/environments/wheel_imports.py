@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from nox_stages.environments.installer import source_to_install
 from nox_stages.environments.interpreter_info import InterpreterInfo
 from nox_stages.places.agent_copy import TOOLS
 from nox_stages.places.place import Place
+from nox_stages.plan.plan import Plan
 from nox_stages.project import layout
 from nox_stages.project.layout import InstalledProject
 from nox_stages.project.project import Project
@@ -23,12 +25,20 @@ def _originals(place: Place, project: Project, installed: InstalledProject) -> l
         namespaces = [folder for folder in above if folder.name in installed.names()]
         is_top_level = path.stem in installed.names() or not namespaces
         found.append(path.with_name(path.stem) if is_top_level else namespaces[0])
-    return [path for path in found if path.name not in ("test", "tests")]
+    found += [project.root / name for name in sorted(installed.names())]  # where an editable build leaves a lone module
+    return [path for path in dict.fromkeys(found) if path.name not in ("test", "tests")]
 
 
-def install(place: Place, info: InterpreterInfo) -> None:
+def is_needed(plan: Plan) -> bool:
+    return plan.install.settings.mode == "wheel" or source_to_install(plan) is not None
+
+
+def install(place: Place, plan: Plan, info: InterpreterInfo) -> None:
+    projects = info.own_projects(place)
+    if checkout := source_to_install(plan):
+        projects.append((place.project.at(checkout), info.installed_from(place, checkout)))
     originals: list[str] = []
-    for project, installed in info.own_projects(place):
+    for project, installed in projects:
         if installed and not installed.editable:
             originals += map(place.inside, _originals(place, project, installed))
     site = place.outside(info.site)

@@ -47,7 +47,8 @@ def effective_settings(stage: Stage, *, existing: bool) -> Install:
     # Also under --stage-host, which a CI job passes when it runs inside the stage's image.
     has_own_packages = not places.spec_for(stage).shares_host_programs
     install = stage.install.without_installing() if existing else stage.install
-    inherits = install.inherit_packages or (has_own_packages and not install.brings_python)
+    by_default = has_own_packages and not install.brings_python
+    inherits = by_default if install.inherit_packages is None else install.inherit_packages
     return msgspec.structs.replace(install, inherit_packages=inherits)
 
 

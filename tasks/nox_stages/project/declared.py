@@ -47,7 +47,11 @@ def in_metadata(project: Project) -> list[str]:
 
 def own_extras(project: Project, requirements: Iterable[str]) -> list[str]:
     """The extras that requirements such as `mylib[gpu]` ask of the project itself."""
-    return [extra for item in requirements if name_of(item) == project.name for extra in _name_and_extras(item)[1]]
+    return extras_of(project.name, requirements)
+
+
+def extras_of(name: str, requirements: Iterable[str]) -> list[str]:
+    return [extra for item in requirements if name_of(item) == name for extra in _name_and_extras(item)[1]]
 
 
 def in_extras(project: Project, names: Iterable[str]) -> list[str]:

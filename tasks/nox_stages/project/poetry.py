@@ -4,7 +4,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from packaging.utils import canonicalize_name
+
 from nox_stages.project.project import Project
+from nox_stages.util import files
 from nox_stages.util.errors import StageError
 
 if TYPE_CHECKING:
@@ -30,6 +33,30 @@ def requirements(project: Project, *keys: str) -> tuple[str, ...]:
                     "Correct it; `poetry check` says more."
                 ) from None
     return tuple(filter(None, found))
+
+
+def _sources(project: Project) -> list[dict[str, Any]]:
+    sources = project.tool("poetry").get("source")
+    return [source for source in sources if "url" in files.table(source)] if isinstance(sources, list) else []
+
+
+def primary_indexes(project: Project) -> list[str]:
+    """Those that Poetry searches for every package."""
+    primary = (source for source in _sources(project) if source.get("priority", "primary") in ("primary", "default"))
+    return [str(source["url"]).rstrip("/") for source in primary if not source.get("secondary")]
+
+
+def pages_of_tied_packages(project: Project) -> list[str]:
+    """For each dependency with a `source`, the page on which that index lists its files."""
+    urls = {source.get("name"): str(source["url"]).rstrip("/") for source in _sources(project)}
+    groups = project.tool("poetry", "group").values()
+    pages = []
+    for owner in (project.tool("poetry"), *(group for group in groups if not files.table(group).get("optional"))):
+        for name, value in files.table(owner, "dependencies").items():
+            for entry in map(files.table, value if isinstance(value, list) else [value]):
+                if url := urls.get(str(entry.get("source"))):
+                    pages.append(f"{url}/{canonicalize_name(name)}/")
+    return pages
 
 
 def _requirement(name: str, details: dict[str, Any], root: Path) -> str | None:

@@ -1,6 +1,7 @@
 """Test dependencies from tox's settings, as tox would take them for a plain run on the stage's Python."""
 
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,11 +10,14 @@ from nox_stages.project.dependencies import TestDependencies
 from nox_stages.project.interpreter import Interpreter
 from nox_stages.project.project import Project
 from nox_stages.util import files
+from nox_stages.util.errors import StageError
 
 _KEYS = ("deps", "extras", "dependency_groups")
 _CONDITIONAL = re.compile(r"([\w!{},.*?\s-]+):(?:\s+|$)(.*)")
 _THE_PROJECT = re.compile(r"(?:-e\s*)?\./?(?:\[(.*)\])?")
 _REFERENCE = re.compile(r"\{\[([^\]]+)\]([\w-]+)\}")
+_OF_A_PYTHON = re.compile(r"testenv:(py|pypy|cpython)?(3[\d.]*|3?\.?\{[\d., -]+\})t?")
+_VARIABLE = re.compile(r"\{env:(\w+)(?::([^{}]*))?\}")
 _RANGE = re.compile(r"(\d{0,4})\s*-\s*(\d{0,4})")
 _MAX_ALTERNATIVES = 100_000
 _ARCHITECTURES = {"amd64": "x86_64", "aarch64": "arm64", "i386": "x86", "i686": "x86"}
@@ -35,7 +39,12 @@ def _from_ini(name: str, ini: dict[str, dict[str, str]], python: Interpreter | N
             undecided.append(condition)
         return python is not None and applies(condition, factors_of(python))
 
-    settings = {key: _lines(ini, "testenv", key, is_met) for key in _KEYS}
+    # A section for the stage's Python, such as [testenv:py311], replaces the keys that it has.
+    versioned = [name for name in ini if _OF_A_PYTHON.fullmatch(name)]
+    settings = {}
+    for key in _KEYS:
+        own = (section for section in versioned if key in ini[section] and is_met(section.partition(":")[2]))
+        settings[key] = _lines(ini, next(own, "testenv"), key, is_met)
     origin = f"{name} (its conditional lines are added once the Python is found)" if undecided else name
     yield from _from_settings(origin, settings, awaits_python=bool(undecided))
 
@@ -49,6 +58,7 @@ def _lines(
         line = re.sub(r"(^|\s)#.*", "", raw).strip()
         if conditional := _CONDITIONAL.fullmatch(line):
             line = conditional[2] if is_met(conditional[1]) else ""
+        line = _VARIABLE.sub(lambda found: os.environ.get(found[1], found[2] or ""), line).strip()
         if reference := _REFERENCE.fullmatch(line):
             lines += _lines(ini, reference[1], reference[2], is_met, depth + 1) if depth < 5 else []
         elif line:
@@ -94,10 +104,13 @@ def _alternatives(in_braces: str) -> list[str]:
 def _from_settings(origin: str, settings: dict[str, Any], *, awaits_python: bool = False) -> Iterator[TestDependencies]:
     groups, extras = _names(settings.get("dependency_groups")), _names(settings.get("extras"))
     requirements, constraints, packages = [], [], []
-    for raw in files.strings(settings.get("deps")):
+    deps = settings.get("deps")
+    if isinstance(deps, dict) or (isinstance(deps, list) and not all(isinstance(item, str) for item in deps)):
+        raise _unreadable(origin, "a table among its `deps`")
+    for raw in files.strings(deps):
         line = re.sub(r"\{(toxinidir|tox_root)\}(/|\{/\})?", "./", raw).replace("{/}", "/")
-        if "{" in line:  # a substitution that only tox can make
-            continue
+        if "{" in line:
+            raise _unreadable(origin, f"`{raw[:80]}`")
         if itself := _THE_PROJECT.fullmatch(line):
             extras += _names(itself[1])
         elif file := re.fullmatch(r"(?:-r|--requirement)[\s=]*(?:\./)?(.+)", line):
@@ -116,6 +129,14 @@ def _from_settings(origin: str, settings: dict[str, Any], *, awaits_python: bool
             packages=tuple(packages),
             awaits_python=awaits_python,
         )
+
+
+def _unreadable(origin: str, what: str) -> StageError:
+    """Leaving a dependency out could make tests skip."""
+    return StageError(
+        f"{origin} has {what}, which only tox can work out. List the test dependencies in `install.packages`, "
+        "and set `install.requirements`, if need be to []."
+    )
 
 
 def _names(value: object) -> tuple[str, ...]:

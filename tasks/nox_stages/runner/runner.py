@@ -78,6 +78,10 @@ class Runner:
     def install(self) -> None:
         """Build or refresh the stage's environment, and run nothing."""
         self._preflight.check_machine(install_only=True)
+        if self._plan.stage.source and self._plan.stage.source.install:
+            from nox_stages.runner.source_checkout import check_out
+
+            check_out(self._project, self._plan)
         with self._installed(runs_tests=False):
             pass
 

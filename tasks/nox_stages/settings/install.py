@@ -21,7 +21,7 @@ class Install(Sources, frozen=True, kw_only=True):
     requirements: Texts | None = None
     build_isolation: bool = True
     no_deps: bool = False
-    inherit_packages: bool = False
+    inherit_packages: bool | None = None  # by default, only in a container
     env: Variables = {}
     timeout: Seconds = 3600
     verify: Text | None = None

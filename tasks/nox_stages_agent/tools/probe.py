@@ -78,12 +78,13 @@ def _installed_layout(distribution: metadata.Distribution) -> dict[str, Any]:
     }
 
 
-def main(root: str, project: str) -> None:
+def main(root: str, project: str, *extras_of: str) -> None:
     packages: dict[str, str] = {}
     direct = []
     scripts: dict[str, str] = {}
     layout = None
     local = {}
+    extras = {}
     for distribution in metadata.distributions():
         name = _name(distribution)
         if not name or name in packages:
@@ -91,6 +92,8 @@ def main(root: str, project: str) -> None:
         packages[name] = distribution.version or ""
         if _origin(distribution):
             direct.append(name)
+        if name in extras_of:
+            extras[name] = distribution.requires or []
         for entry in distribution.entry_points:
             if entry.group == "console_scripts":
                 scripts.setdefault(entry.name, entry.value)
@@ -110,6 +113,7 @@ def main(root: str, project: str) -> None:
         "scripts": scripts,
         "layout": layout,
         "local": local,
+        "extras": extras,
     }
     print("\n" + json.dumps(info))
 

@@ -75,7 +75,7 @@ def test_tox_is_read_as_for_a_plain_run(fresh):
             --pre
     """
     needs = plan(fresh, {"setup.py": "", "tox.ini": tox}).tests
-    assert (needs.packages, needs.extras) == (("mock", "pytest>=7", "attrs"), ("gpu", "cli", "more"))
+    assert (needs.packages, needs.extras) == (("mock", "pytest>=7", "attrs", "numpy"), ("gpu", "cli", "more"))
     assert (needs.requirements, needs.constraints) == (("requirements/a.txt",), ("pins.txt",))
 
 

@@ -9,6 +9,7 @@ from nox_stages.plan.install import plan_install
 from nox_stages.project import tox
 from nox_stages.project.interpreter import Interpreter
 from nox_stages.settings.matrix import Variant
+from nox_stages.util.errors import StageError
 
 LINUX = {"system": "linux", "machine": "aarch64"}
 PYTHONS = {
@@ -61,3 +62,24 @@ def test_tox_is_read_for_the_stages_python(fresh, python, inherits, packages, aw
     fresh.write({"pyproject.toml": f"[tool.nox-stages]\ninstall.inherit-packages = {str(inherits).lower()}"})
     needs = plan_install(load_project(fresh.root), Variant("unit", python, "default"), existing=False)
     assert (needs.tests.packages, needs.tests.awaits_python) == (packages, awaits_python)
+
+
+def needs_of(folder, python="3.12"):
+    return plan_install(load_project(folder.root), Variant("unit", python, "default"), existing=False).tests
+
+
+def test_a_pythons_own_section_and_variables_are_read_and_the_rest_is_refused(fresh, monkeypatch):
+    monkeypatch.setenv("STAGES_NUMPY", "numpy<2")
+    ini = "[testenv]\ndeps =\n {env:STAGES_NUMPY:numpy}\n {env:STAGES_UNSET:scipy}\n[testenv:docs]\ndeps = sphinx\n"
+    fresh.write({"pyproject.toml": "", "tox.ini": ini + "[testenv:py3{12,13}]\ndeps =\n {[testenv]deps}\n jax\n"})
+    assert needs_of(fresh).packages == ("numpy<2", "scipy", "jax")
+    assert needs_of(fresh, "3.11").packages == ("numpy<2", "scipy")
+    with pytest.raises(StageError, match=r"tox\.ini has `\{work_dir\}/a`, which only tox can work out"):
+        needs_of(fresh.write({"tox.ini": "[testenv]\ndeps = {work_dir}/a"}))
+
+
+def test_a_hatch_environment_has_its_features_and_what_it_inherits(fresh):
+    hatch = '[envs.default]\ndependencies = ["a @ {root:uri}/a"]\n'
+    hatch += '[envs.test]\nfeatures = ["gpu"]\nextra-dependencies = ["b"]'
+    needs = needs_of(fresh.write({"pyproject.toml": "", "hatch.toml": hatch}))
+    assert (needs.packages, needs.extras) == (("a @ ./a", "b"), ("gpu",))

@@ -83,6 +83,10 @@ class PrefixBackend(ManagedBackend):
     def run_args(self, place: Place, plan: Plan, program: str) -> list[str]:
         """The tool's arguments that run a further command in the activated prefix."""
 
+    def pip_requirements(self, project: Project, settings: Install) -> list[str]:
+        """Those that the tool would install with pip, and that uv installs instead."""
+        return []
+
     def creating(self, target: BuildTarget) -> AbstractContextManager[None]:
         """Around the command that makes the prefix. The environment's folder does not exist yet."""
         return nullcontext()
@@ -230,6 +234,7 @@ class PrefixBackend(ManagedBackend):
         tool = Tool(
             key=self.key,
             source=self.source(place.project, plan.install.settings),
+            pip=self.pip_requirements(place.project, plan.install.settings),
             prefix=partial(self.prefix, place, plan),
             python=partial(self.python, place, plan),
             changes=partial(self.changes, place, plan),

@@ -33,6 +33,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
 
     key: str
     source: str
+    pip: list[str]  # what that file itself wants from PyPI
     prefix: Callable[[], Path]  # known only once the prefix exists
     python: Callable[[], Path]
     changes: Callable[[Mapping[str, str]], activation.Changes]
@@ -126,6 +127,11 @@ class PrefixBuilder:
             raise StageError(
                 f"the settings ask for {unmet.name}{unmet.wanted}, and {self._source} gives {unmet.version}, "
                 "which is never replaced. Change one of the two."
+            )
+        for unmet in inheritance.unmet_requirements(info, self._tool.pip, ()):
+            raise StageError(
+                f"the `pip:` section of {self._source} asks for {unmet.name}{unmet.wanted}, and conda gives "
+                f"{unmet.version}, which is never replaced. Ask conda for that version instead."
             )
 
 

@@ -86,7 +86,7 @@ class UvBackend(ManagedBackend):
         return replace(plan, install=replace(plan.install, tests=tests))
 
     def pinned_in(self, project: Project, plan: InstallPlan) -> str:
-        return local.lock_file(project, plan) or plan.tests.origin
+        return local.any_lock_file(project, plan) or plan.tests.origin
 
     def tracked_inputs(self, project: Project, plan: InstallPlan, env: Mapping[str, str]) -> dict[str, object]:
         tracked = local.tracked_inputs(project, plan, env)
@@ -109,12 +109,12 @@ class UvBackend(ManagedBackend):
         place, plan = target.place, target.plan.install
         builder = Builder(target, self.python(place, target.plan))
         base = _base_python(place, plan, target.env, may_download=target.policy.may_download)
-        if base == sys.executable and not plan.settings.inherit_packages:
+        if base == sys.executable and place.shares_host_programs and not plan.settings.inherit_packages:
             return builder.create(base, None)
         info = probe(place, base, target.env)  # also rejects one that is too old
         if plan.settings.inherit_packages:
             console.say(f"inheriting {plural(len(info.packages), 'package')} from {info.executable}")
-        elif not plan.python:
+        elif not plan.python and place.shares_host_programs:
             console.say(f"using Python {info.version}: {_why_not_running(place.project)}")
         return builder.create(info.executable, info if plan.settings.inherit_packages else None)
 
@@ -133,7 +133,7 @@ def _base_python(place: Place, plan: InstallPlan, env: Mapping[str, str], *, may
     """The interpreter that the environment is made from."""
     if plan.python:
         return pythons.find(place, plan.python, env, may_download=may_download, timeout=plan.settings.timeout)
-    if plan.settings.inherit_packages:
+    if plan.settings.inherit_packages or not place.shares_host_programs:
         return place.own_python()
     if not (chosen := default_python.choose(place.project)):
         return place.default_python()

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from nox_stages.environments import observed, uv_program
-from nox_stages.environments.installer import BuildTarget, install_hook
+from nox_stages.environments.installer import BuildTarget, install_hook, source_to_install
 from nox_stages.environments.interpreter_info import InterpreterInfo, probe
 from nox_stages.environments.uv import commands, inheritance, local
 from nox_stages.environments.uv.commands import Commands, Step
@@ -39,7 +39,7 @@ class Builder:
         self._deadline = (started or time.monotonic()) + plan.settings.timeout
         self._python = place.inside(python)
         self._scripts = place.inside(python.parent)
-        self._lock = local.lock_file(place.project, plan)
+        self._lock = local.any_lock_file(place.project, plan)
         self._commands = Commands(place, plan, folder, python, target.env)
         self._kept: list[str] = []
         self._env = {"DIST_EXTRA_CONFIG": place.inside(folder / "setuptools.cfg"), **target.env}
@@ -85,6 +85,9 @@ class Builder:
         info = self._probe()
         if plan.settings.no_deps and info.layout and self._add_extras(info.layout):
             info = self._probe()
+        if checkout := source_to_install(self._target.plan):
+            info = self._add_source(checkout, info)
+        info = self._add_extras_of_kept(info)
         self._check_kept_packages(info)
         self._require_asked_versions(info)
         if set_index:
@@ -111,6 +114,38 @@ class Builder:
             info = probe(self._place, self._python, self._target.env)
         return info
 
+    def _add_source(self, checkout: Path, info: InterpreterInfo) -> InterpreterInfo:
+        source = self._target.plan.stage.source
+        assert source and source.rev
+        # The checkout has no history from which a build could take a version.
+        version = dict.fromkeys(("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"), f"0+g{source.rev[:12]}")
+        self._run(self._commands.source(checkout), version | self._env)
+        own = [installed.name for _, installed in info.own_projects(self._place) if installed]
+        installed = self._probe().installed_from(self._place, checkout)
+        if installed is None or installed.name in own:
+            raise StageError("`source.install` would replace the project with another copy of it. Remove that key.")
+        self._write(commands.PROJECT_NAME, own)
+        self._run(self._commands.needs_of_source(installed.requires))
+        return self._probe()
+
+    def _requirements(self, info: InterpreterInfo) -> list[str]:
+        """Those that the project, its tests and the settings state."""
+        plan, project = self._plan, self._place.project
+        requirements = [*declared.in_groups(project, plan.tests.groups), *plan.tests.packages, *plan.settings.packages]
+        for path in declared.with_included(project.root, (*plan.tests.requirements, *plan.settings.constraints)):
+            requirements += declared.read_requirements(path)
+        return requirements + (info.layout.requires if info.layout and plan.own_dependencies else [])
+
+    def _add_extras_of_kept(self, info: InterpreterInfo) -> InterpreterInfo:
+        """uv leaves out a kept package with all its extras, such as those of `dask[array]`."""
+        wanted = inheritance.extras_asked(info, self._requirements(info), self._plan.tests.extras, self._kept)
+        if not wanted:
+            return info
+        requires = probe(self._place, self._python, self._target.env, wanted).extras
+        packages = [item for name in requires for item in declared.in_built_extras(name, requires[name], wanted[name])]
+        self._run(self._commands.extras(packages))
+        return self._probe()
+
     def _require_asked_versions(self, info: InterpreterInfo) -> None:
         """An override in uv's settings silently wins over any requirement."""
         for unmet in inheritance.unmet_requirements(info, self._plan.settings.packages, ()):
@@ -126,11 +161,7 @@ class Builder:
         if not (plan.settings.inherit_packages or plan.settings.brings_python):
             return
         how = "is inherited" if plan.settings.inherit_packages else "came with the environment"
-        requirements = [*declared.in_groups(project, plan.tests.groups), *plan.settings.packages]
-        for path in declared.with_included(project.root, (*plan.tests.requirements, *plan.settings.constraints)):
-            requirements += declared.read_requirements(path)
-        if info.layout and plan.own_dependencies:
-            requirements += info.layout.requires
+        requirements = self._requirements(info)
         variant = self._target.plan.request.variant
         of_its_set = project.settings.dep_sets[variant.deps].packages if variant.deps != "default" else ()
         in_its_name = set(inheritance.unmet_requirements(info, of_its_set, ()))
@@ -210,9 +241,9 @@ class Builder:
                 on_output=progress.feed,
             )
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: Step, env: dict[str, str] | None = None) -> None:
         self._remove_build_folders()  # left by an interrupted build
-        result = self._attempt(step, self._env)
+        result = self._attempt(step, env or self._env)
         if not result.ok:
             raise self._failure(step, result)
         self._remove_build_folders()
@@ -230,4 +261,7 @@ class Builder:
         advice = step.advice
         if "unexpected argument" in result.stderr and (required := uv_program.other_required(self._place.project)):
             advice = f"This install needs uv {uv_program.OLDEST} or newer: raise `required-version` ({required})."
+        if "Git executable not found" in result.output:
+            where = "Install git" if self._place.shares_host_programs else "Add git to the image"
+            advice = f"A `git+` requirement needs git. {where}, or name the URL of the commit's archive instead."
         return StageError(f"{step.purpose} failed: uv {result.how}, and its output above says why. {advice}".strip())

@@ -11,7 +11,7 @@ from nox_stages.environments.uv import build_backends, local
 from nox_stages.environments.uv.lock import Lock
 from nox_stages.places.place import Place
 from nox_stages.plan.install import InstallPlan
-from nox_stages.project import declared, workspace
+from nox_stages.project import declared, other_locks, poetry, workspace
 from nox_stages.project.dependencies import Member, TestDependencies
 from nox_stages.project.discovery import DEV_NAMES, TEST_NAMES
 from nox_stages.project.project import Project
@@ -49,6 +49,7 @@ class Commands:
         self._inside = place.inside
         self._python = place.inside(python)
         self._lock_file = local.lock_file(project, plan)
+        self._other_lock_file = local.other_lock_file(project, plan)
         self._editable = plan.settings.mode == "editable"
         self.torch_backend = plan.settings.torch_backend
         self.overruled: list[str] = []  # the packages whose entries in [tool.uv.sources] do not apply
@@ -68,6 +69,10 @@ class Commands:
     @cached_property
     def lock(self) -> Lock | None:
         return Lock(self._project.root / self._lock_file) if self._lock_file else None
+
+    @cached_property
+    def other_lock(self) -> other_locks.Locked | None:
+        return other_locks.read(self._project, self._other_lock_file) if self._other_lock_file else None
 
     @cached_property
     def _local_builds(self) -> list[tuple[Project, bool]]:
@@ -131,13 +136,18 @@ class Commands:
     def _index_options(self) -> list[str]:
         settings = self._plan.settings
         keeps_packages = settings.inherit_packages or settings.brings_python
-        links = list(settings.find_links)
+        indexes, links = list(listed(settings.index)), list(settings.find_links)
+        # An index that uv is given may be the same one, with the login that the other tool keeps to itself.
+        if not (indexes or self._lock_file or self._env.keys() & {"UV_INDEX", "UV_DEFAULT_INDEX"}):
+            indexes += poetry.primary_indexes(self._project)
+            pages = self.other_lock.pages if self.other_lock else poetry.pages_of_tied_packages(self._project)
+            links += [page for page in pages if not (self.torch_backend and OF_TORCH_BUILD.fullmatch(Path(page).name))]
         if self.lock and self.unlocked:
             top = local.workspace_root(self._project, self._plan)
             links += [page if "://" in page else str(top / page) for page in self.lock.explicit_pages(self.uv_settings)]
         return [
             f"--python={self._python}",
-            *(f"--index={self._index_option(index)}" for index in listed(settings.index)),
+            *(f"--index={self._index_option(index)}" for index in indexes),
             *(f"--find-links={self._path_option(link)}" for link in links),
             *self._options_as_in_pip(),
             *self._torch_options(),
@@ -162,9 +172,10 @@ class Commands:
 
     def _pip_install(self) -> list[str]:
         plan = self._plan
-        pinned = self._lock_file or plan.pins is not None or plan.resolution != "highest"
+        is_locked = self._lock_file or self._other_lock_file
+        pinned = is_locked or plan.pins is not None or plan.resolution != "highest"
         pins = [f"--constraints={self._scratch_option(PINS)}"] if pinned else []
-        if self._lock_file:
+        if is_locked:
             pins.append(f"--overrides={self._scratch_option(COMMITS)}")
         return ["pip", "install", *self._source_options(), *pins, *self._build_options()]
 
@@ -197,6 +208,9 @@ class Commands:
         return [*self._plan.tests.packages, *self._plan.settings.packages, *self._plan.tools]
 
     def _lock_advice(self) -> str:
+        if name := self._other_lock_file:
+            command = other_locks.NAMES[name]
+            return f"If {name} is out of date, {f'run `{command}`' if command else 'write it again'}."
         return f"If {self._lock_file} is out of date, run `uv lock`." if self._lock_file else ""
 
     def _pins_output(self) -> list[str]:
@@ -273,12 +287,15 @@ class Commands:
         project, plan = self._project, self._plan
         if not plan.own_dependencies:
             return []
-        if project.states_dependencies:  # the builder lists its extras
-            return ["pyproject.toml"]
-        if not plan.installs_project:
+        if not (plan.installs_project or project.states_dependencies):
             return [f"{member.path}/pyproject.toml" for member in plan.tests.members]
-        skipped = (*TEST_NAMES, *DEV_NAMES) if plan.resolution != "highest" else ()
-        extras = [f"--extra={name}" for name in plan.tests.extras if name not in skipped]
+        if plan.resolution == "highest":
+            names = list(plan.tests.extras)
+        elif project.states_dependencies:  # their requirements are listed one by one, if they have a lower bound
+            names = []
+        else:
+            names = [name for name in plan.tests.extras if name not in (*TEST_NAMES, *DEV_NAMES)]
+        extras = [f"--extra={name}" for name in names]
         has_metadata = "project" in project.pyproject or not (project.root / "setup.py").exists()
         return ["pyproject.toml" if has_metadata else "setup.py", *extras]
 
@@ -292,6 +309,22 @@ class Commands:
         options += [f"--reinstall-package={name}" for name in folders]
         paths = [self._inside(folder) for folder in folders.values()]
         return Step("building the project", [*self._pip_install(), *options, *paths])
+
+    def source(self, checkout: Path) -> Step:
+        options = ["--no-deps", "--no-sources", "--reinstall"]
+        advice = "If it must be built against this project, install it in `before` instead."
+        return Step(
+            "building the stage's `source`",
+            ["pip", "install", *self._index_options(), *options, self._inside(checkout)],
+            advice,
+        )
+
+    def needs_of_source(self, requirements: list[str]) -> Step:
+        """Without pins: installed versions stay unless it needs others. The project stays, whichever it asks for."""
+        args = ["pip", "install", *self._source_options(), f"--excludes={self._scratch_option(PROJECT_NAME)}"]
+        return Step(
+            "installing the dependencies of the stage's `source`", [*args, "--", *requirements, *self.packages()]
+        )
 
     def extras(self, packages: list[str]) -> Step:
         return Step(

@@ -3,16 +3,19 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from nox_stages.environments.interpreter_info import InterpreterInfo
 from nox_stages.util import console, files
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 # sh runs the second line, and to Python it is a string. Unlike `#!`, this takes any path.
 _SCRIPT = """\
@@ -51,20 +54,36 @@ def excluded_packages(inherited: InterpreterInfo, project_name: str) -> list[str
     return sorted(set(inherited.packages) - replaced)
 
 
-def unmet_requirements(info: InterpreterInfo, requirements: Iterable[str], extras: Sequence[str]) -> Iterator[Unmet]:
-    """The requirements that an installed package does not meet, since uv was told to leave it alone."""
+def _applicable(info: InterpreterInfo, requirements: Iterable[str], extras: Sequence[str]) -> "Iterator[Requirement]":
     from packaging.requirements import InvalidRequirement, Requirement
 
     python = {"python_version": info.minor, "python_full_version": info.version}
     for text in requirements:
         with suppress(InvalidRequirement, InvalidVersion):
             requirement = Requirement(text)
-            version = info.packages.get(canonicalize_name(requirement.name))
-            applies = not requirement.marker or any(
-                requirement.marker.evaluate({**python, "extra": extra}) for extra in ("", *extras)
-            )
-            if version and applies and not requirement.specifier.contains(version, prereleases=True):
+            marker = requirement.marker
+            if not marker or any(marker.evaluate({**python, "extra": extra}) for extra in ("", *extras)):
+                yield requirement
+
+
+def unmet_requirements(info: InterpreterInfo, requirements: Iterable[str], extras: Sequence[str]) -> Iterator[Unmet]:
+    """The requirements that an installed package does not meet, since uv was told to leave it alone."""
+    for requirement in _applicable(info, requirements, extras):
+        version = info.packages.get(canonicalize_name(requirement.name))
+        with suppress(InvalidVersion):
+            if version and not requirement.specifier.contains(version, prereleases=True):
                 yield Unmet(requirement.name, version, str(requirement.specifier))
+
+
+def extras_asked(
+    info: InterpreterInfo, requirements: Iterable[str], extras: Sequence[str], packages: Collection[str]
+) -> dict[str, set[str]]:
+    """The extras that the requirements ask of these packages."""
+    found: dict[str, set[str]] = {}
+    for requirement in _applicable(info, requirements, extras) if packages else ():
+        if requirement.extras and (name := canonicalize_name(requirement.name)) in packages:
+            found.setdefault(name, set()).update(requirement.extras)
+    return found
 
 
 def link_packages(inherited: InterpreterInfo, site: Path) -> None:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from nox_stages.environments import inputs
 from nox_stages.environments.installer import LocalDependency
 from nox_stages.plan.install import InstallPlan
-from nox_stages.project import declared, workspace
+from nox_stages.project import declared, other_locks, workspace
 from nox_stages.project.project import Project
 from nox_stages.settings.types import listed
 from nox_stages.util import files
@@ -46,6 +46,15 @@ def requirement_lines(project: Project, plan: InstallPlan) -> list[str]:
 def lock_file(project: Project, plan: InstallPlan) -> str | None:
     """The uv.lock that fixes the plan's versions, relative to the project."""
     return workspace.lock_file(project.root) if plan.lock else None
+
+
+def other_lock_file(project: Project, plan: InstallPlan) -> str | None:
+    """The lock file of another tool that fixes the plan's versions, where there is no uv.lock."""
+    return other_locks.find(project) if plan.lock and not lock_file(project, plan) else None
+
+
+def any_lock_file(project: Project, plan: InstallPlan) -> str | None:
+    return lock_file(project, plan) or other_lock_file(project, plan)
 
 
 def workspace_root(project: Project, plan: InstallPlan) -> Path:
@@ -128,13 +137,13 @@ def _archives_in(index: Path) -> list[tuple[str, int, int]]:
 
 def own_files(project: Project, plan: InstallPlan) -> list[Path]:
     top = workspace.root_of(project.root)
-    locks = [project.root / "uv.lock", top / "uv.lock"] if plan.lock else []
+    locks = [top / "uv.lock", *(project.root / name for name in ("uv.lock", *other_locks.NAMES))] if plan.lock else []
     return [project.root / "uv.toml", top / "uv.toml", top / "pyproject.toml", *locks, *_indexes(project, plan, {})]
 
 
 def tracked_inputs(project: Project, plan: InstallPlan, env: Mapping[str, str]) -> dict[str, object]:
     root = project.root
-    tracked = inputs.file_digests(root, ["uv.toml", *filter(None, [lock_file(project, plan)])])
+    tracked = inputs.file_digests(root, ["uv.toml", *filter(None, [any_lock_file(project, plan)])])
     if (top := workspace.root_of(root)) != root:
         tracked["[tool.uv] of the workspace"] = [workspace.settings_in(top), workspace.settings_for(root)]
     lists = [path for name in _LISTS_IN_VARIABLES for path in env.get(name, "").split()]

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import Version
 
 from nox_stages.environments.installer import BuildTarget
 from nox_stages.environments.interpreter_info import OLDEST
 from nox_stages.environments.uv import commands, local
 from nox_stages.environments.uv.commands import Commands, Step
-from nox_stages.environments.uv.lock import Lock
-from nox_stages.project import declared
+from nox_stages.project import declared, poetry
 from nox_stages.util import console, files
 from nox_stages.util.text import short_list
 
 _TEST_TOOL = re.compile(r"(pytest|coverage)([^a-z0-9]|$)", re.I)
 _HAS_LOWER_BOUND = re.compile(r"\w[^;@]*(>|~=|==)")
 _PIN = re.compile(r"([\w.-]+)==([^\s;]+)")
-_FROM_DISK = re.compile(r"(-e )?(\.[^;]*?|[/\\][^;]*?|\w:[/\\][^;]*?)( ;.*)?")
+_FROM_DISK = re.compile(r"(-e )?((?:[./\\]|\w:|file:)[^;]*?)( ;.*)?")
 
 
 class Pins:
@@ -38,7 +38,9 @@ class Pins:
             self._write(commands.PINS, [line for line in self._read() if "==" in line and not _TEST_TOOL.match(line)])
         elif step and lock and plan.pins is None:
             self._run(step)
-            self._from_lock(lock)
+            self._from_lock(self._read(), lock.extras)
+        elif (other := self._commands.other_lock) and plan.pins is None:
+            self._from_lock([line for line in other.lines if not _is_too_old(line)], self._extras_asked_of)
         elif plan.pins is not None:
             self._write(commands.PINS, list(plan.pins))
 
@@ -48,8 +50,13 @@ class Pins:
     def _read(self) -> list[str]:
         return declared.read_requirements(self._folder / commands.PINS)
 
-    def _from_lock(self, lock: Lock) -> None:
-        lines = self._read()
+    def _extras_asked_of(self, name: str) -> list[str]:
+        project = self._project
+        requirements = [*self._commands.packages(), *declared.in_groups(project, self._plan.tests.groups)]
+        own = [*declared.in_metadata(project), *poetry.requirements(project, "dependencies")]
+        return declared.extras_of(name, [*requirements, *own])
+
+    def _from_lock(self, lines: list[str], extras_of: Callable[[str], list[str]]) -> None:
         asked = self._contradictions(lines)
         pins, commits, from_disk = [], [], []
         for line in lines:
@@ -60,7 +67,7 @@ class Pins:
                 continue
             elif " @ git+" in line:
                 # As a constraint it would conflict with a branch that has moved on. An override drops the extras.
-                commits.append(line.replace(" @ ", f"[{','.join(lock.extras(name))}] @ ", 1))
+                commits.append(line.replace(" @ ", f"[{','.join(extras_of(name))}] @ ", 1))
             else:
                 pins.append(_in_any_build(line) if self._commands.torch_backend else line)
         self._write(commands.PINS, pins)
@@ -71,6 +78,8 @@ class Pins:
 
     def _with_whole_path(self, line: re.Match[str]) -> str:
         """The lock's paths start from its own folder. A package may need one of them without the project naming it."""
+        if line[2].startswith("file:"):
+            return line[0]
         path = local.workspace_root(self._project, self._plan) / line[2]
         relative = files.relative(path, self._project.root)
         is_target = any(target.path == f"./{relative}" for target in self._commands.targets)
@@ -85,7 +94,9 @@ class Pins:
                 for line in (line for line in locked if declared.name_of(line) == name):
                     pin = _PIN.match(line)
                     is_met = (
-                        requirement.specifier.contains(pin[2], prereleases=True) if pin else not requirement.specifier
+                        requirement.specifier.contains(pin[2], prereleases=True)
+                        if pin
+                        else not (requirement.specifier and " @ " in line)
                     )
                     if requirement.url or not is_met:
                         found[name] = text
@@ -93,9 +104,7 @@ class Pins:
 
     def _resolve_around(self, asked: dict[str, str], locked: list[str]) -> None:
         """Other versions of a package may need other versions of its dependencies and its dependants."""
-        self._write(
-            commands.DIRECT, [*self._commands.packages(), *declared.in_extras(self._project, self._plan.tests.extras)]
-        )
+        self._write(commands.DIRECT, self._commands.packages())
         self._commands.unlocked = set(asked)
         self._run(self._commands.pins_around(short_list(list(asked.values()))))
         resolved = [pin[0] for pin in map(_PIN.match, self._read()) if pin]
@@ -123,6 +132,12 @@ class Pins:
             for line in lines
             if _HAS_LOWER_BOUND.match(line) and not _TEST_TOOL.match(line) and declared.name_of(line) != project.name
         ]
+
+
+def _is_too_old(line: str) -> bool:
+    """A lock has coverage.py because pytest-cov needs it, and seldom because the project cares for its version."""
+    pin = _PIN.match(line)
+    return bool(pin and pin[1] == "coverage" and Version(pin[2]) < Version(OLDEST["coverage"]))
 
 
 def _in_any_build(pin: str) -> str:
