@@ -86,7 +86,7 @@ def main():
     sdists = options.names or ([] if checkouts else [one.name for one in LIBRARIES])
     chosen = [one for one in LIBRARIES if one.name in (sdists if one.version else checkouts)]
     if len(chosen) < len({*sdists}) + len(checkouts):
-        parser.error("the sdists are heat, torchmetrics and mpi4py, and the first two may be checkouts")
+        parser.error("the sdists are heat, torchmetrics, mpi4py and mpi-pytest, and the first two may be checkouts")
     all_notes = []
     with nullcontext(options.keep) if options.keep else tempfile.TemporaryDirectory(prefix="libraries-") as name:
         home = Path(name).resolve()

@@ -89,6 +89,13 @@ MPI4PY = f"""
     commands.ring = {{ command = ["python", "-m", "mpi4py", "-m", "mpi4py.bench", "ringtest"], world-size = 5 }}
     commands.runner = ["python", "test/main.py", "--no-builddir", "-q", "test_group"]
 """
+MPI_PYTEST = """
+    [tool.nox-stages.stages.unit]
+    install.packages = ["mpich"]
+    launcher = "mpirun"
+    per-test.world-size = { marker = "parallel", argument = "nprocs", parameter = "_nprocs", default = 1 }
+    per-test.parallel = 2
+"""
 _COMMON = ["--cov=torchmetrics", "--reruns=3", "unittests/regression/test_pearson.py"]
 LIBRARIES = [
     heat("1.8.0", ["tests"]),
@@ -102,6 +109,7 @@ LIBRARIES = [
         ],
     ),
     Library("mpi4py", "4.1.2", MPI4PY, [ByHand(f"unit(world_size={n})", MPI4PY_TESTS, n) for n in (1, 3)]),
+    Library("mpi-pytest", "2026.0", MPI_PYTEST, [ByHand("unit", [])]),  # by hand, it starts mpiexec for each test
     heat(None, [f"tests/core/test_{name}.py" for name in "exponential logical relational rounding types".split()]),
     Library(
         "torchmetrics",

@@ -26,7 +26,7 @@ _PLAIN_LINE_SECONDS = 10  # without a terminal; a test that took a second has a 
 _RERUNS = {
     "retry": "retrying {}",
     "devices": "running {} again with all GPUs, after a skip with fewer",
-    "skipped": "running {} again with the tests before, after a skip without them",
+    "skipped": "running {} again, after a skip in a process that lacked earlier tests",
     "teardown": "running {} again, since a shared teardown was not reached",
 }
 
@@ -110,7 +110,8 @@ class SideBySide:
         self.is_active = True
         self._running.add(launch.number)
         if launch.purpose != "continue":
-            self._say(_RERUNS[launch.purpose].format(plural(launch.due, "test")))
+            related = f", with {plural(launch.related, 'related test')}" if launch.related else ""
+            self._say(_RERUNS[launch.purpose].format(plural(launch.due, "test")) + related)
 
     def _where(self, launch: events.LaunchStarted) -> str:
         gpus = [self._labels[gpu] for gpu in launch.gpus]

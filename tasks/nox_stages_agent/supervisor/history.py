@@ -17,6 +17,7 @@ class History:
     ends_process = False
     # It may have skipped for lack of the tests before it: those of its file, or all.
     needs_its_file = needs_all_before = False
+    lacked_its_file = False  # as `needs_its_file`, but only once a retry or all GPUs have not made it run
     follows_failure = False  # it skipped after a test that will be retried
     gets_all_gpus = False  # since it skipped, or was not collected, with fewer
     skip_reason: str | None = None  # its last with fewer

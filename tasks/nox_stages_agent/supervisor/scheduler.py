@@ -443,10 +443,12 @@ class Scheduler:
         if not is_first:
             return
         if not is_about_imports:
-            is_relaunch, is_parted = number != unit.first_launch, test in batcher.parted
-            history.needs_its_file |= is_parted or unit.first_launch_of[file] != number
-            history.needs_all_before = is_relaunch and not unit.is_spread and reason not in self._usual_skips
-            if (is_relaunch or is_parted) and (history.needs_its_file or history.needs_all_before):
+            is_relaunch = number != unit.first_launch and not unit.is_spread
+            has_changed_process = unit.first_launch_of[file] != number
+            history.needs_its_file |= is_relaunch and has_changed_process
+            history.needs_all_before = is_relaunch and reason not in self._usual_skips
+            history.lacked_its_file = test in batcher.parted or has_changed_process
+            if history.lacked_its_file or (is_relaunch and history.needs_its_file) or history.needs_all_before:
                 self._doubtful_skips.add(test)
         chain = batcher.chains.get(test, [test])
         before = (self._history[other] for other in chain[: chain.index(test)])
@@ -513,6 +515,8 @@ class Scheduler:
         skipped, self._doubtful_skips = {test for test in self._doubtful_skips if history[test].may_hide_failure}, set()
         if self.is_red:  # a second look at every such test would only cost time
             skipped &= self._batcher.chains.keys()
+        for test in skipped:
+            history[test].needs_its_file |= history[test].lacked_its_file
         if skipped or self.is_red:
             return skipped, "skipped"
         unconfirmed, self._unconfirmed = {test for test in self._unconfirmed if history[test].may_run_again}, set()

@@ -126,6 +126,11 @@ def test_only_the_tests_that_ran_with_all_gpus_are_named_and_a_foreseen_skip_is_
     assert sorted(turn.test for turn in stage.turns) == ["0::0", "0::0", "1::1", "1::1", "2::2"]
 
 
+def test_a_test_that_runs_with_all_gpus_does_not_bring_its_file_along():
+    stage = stage_of([2, 1, 1]).run(lambda test, gpus: "skipped" if (test, gpus) == ("t.py::2", 1) else "passed")
+    assert sorted(turn.test for turn in stage.turns) == ["t.py::0", "t.py::1", "t.py::2", "t.py::2"]
+
+
 def test_a_skip_runs_again_with_its_files_earlier_tests_of_other_sizes():
     stage = stage_of([2, 1])
 
