@@ -16,6 +16,7 @@ nav:
       - matrix.md
       - scripts.md
       - distributed.md
+      - per-test.md
       - affected.md
       - flaky.md
       - partial-runs.md

@@ -1,13 +1,16 @@
 """Tests side by side, on a machine whose GPU tools are played back."""
 
 import json
+import os
+import subprocess
 from itertools import combinations
 from textwrap import dedent
 from xml.etree import ElementTree
 
 import pytest
 
-from gpu_playback import amd_uuid, write_tool
+import machine
+from gpu_playback import amd_uuid, nvidia_uuid, write_tool
 
 PACKED = '[tool.nox-stages.stages.unit]\ndevices = "all"\nper-test.devices = { marker = "gpus", default = 1 }\n'
 HEAD = """
@@ -171,3 +174,18 @@ def test_a_dead_context_costs_one_test(make, kind):
     assert list(project.outcomes("unit").values()) == ["failed", *["passed"] * 4]
     assert "an illegal memory access" in output
     assert not project.run("unit").get("problems")
+
+
+def test_tests_are_packed_inside_a_container(on_gpus):
+    """The container is started here, with no GPU, since an engine would refuse the played-back ones."""
+    tests = '@gpus(2)\ndef test_a():\n    meet("a", 2)\n@gpus(2)\ndef test_b():\n    meet("b", 1 + calc.one())'
+    name = f"per-test-{os.getpid()}"
+    project = on_gpus(tests, f'container = {{ name = "{name}", engine = "podman" }}')
+    options = ["--detach", "--rm", *machine.online(), f"--name={name}", f"--volume={project.root}:{project.root}"]
+    subprocess.run(["podman", "run", *options, machine.image(), "sleep", "600"], check=True, timeout=120)
+    try:
+        project.nox("-s", "unit")
+    finally:
+        subprocess.run(["podman", "rm", "--force", "--time=0", name], check=True, timeout=120)
+    masks = sorted(found["mask"] for found in seen(project).values())
+    assert masks == [[nvidia_uuid(first), nvidia_uuid(first + 2)] for first in (0, 1)]
