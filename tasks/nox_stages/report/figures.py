@@ -3,9 +3,9 @@
 import json
 import os
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
+import coverage
 import msgspec
 
 from nox_stages.coverage_data.sources import decode, text_digest
@@ -17,6 +17,7 @@ from nox_stages.report.packages import FileReport, JsonReport, LineCounts
 from nox_stages.results import store
 from nox_stages.util import files, fingerprint
 from nox_stages.util.errors import StageError
+from nox_stages.util.version import __version__
 from nox_stages_agent.tools.render import REPLAYING_TRACER, RenderRequest, ReportSpec
 
 _JSON = "coverage.json"
@@ -69,7 +70,7 @@ class _Reports:
         texts = {name: text_digest(self._project.root / name) for name in sorted(self.union.files)}
         data = {name: stage.digest() for name, stage in self.stages.items()}
         pythons = sorted({stored.run.inputs.python_version for stored in self._measured})
-        tools = [version("nox-stages"), version("coverage"), sys.version, pythons, self._invocation.policy.no_venv]
+        tools = [__version__, coverage.__version__, sys.version, pythons, self._invocation.policy.no_venv]
         return [texts, data, self.masked, self._plugin_files, self.config.report_inputs(), tools, os.getcwd()]
 
     def _render(self) -> bool:
