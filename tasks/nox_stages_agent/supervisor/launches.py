@@ -44,7 +44,7 @@ class Launches:
     def _run_all(self) -> None:
         running, first_error = 0, None
         while True:
-            while not (self._nox.cancelled or first_error) and (started := self._scheduler.start(self.next_number)):
+            while started := None if self._nox.was_cancelled else self._scheduler.start(self.next_number):
                 self._start(*started)
                 running += 1
             if not running:

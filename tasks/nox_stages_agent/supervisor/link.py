@@ -41,8 +41,13 @@ class NoxLink:
 
     @property
     def cancelled(self) -> bool:
-        """Every loop of the main thread asks this, which shows that it is alive."""
+        """Every loop that does the work asks this, which shows that it is alive."""
         self._looked_at = time.monotonic()
+        return self._cancelled
+
+    @property
+    def was_cancelled(self) -> bool:
+        """As `cancelled`, for a thread that only waits for others, and must not hide that they are stuck."""
         return self._cancelled
 
     def _send_heartbeats(self) -> None:
