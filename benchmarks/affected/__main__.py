@@ -61,6 +61,7 @@ def main():
     parser.add_argument(
         "--checkout", metavar="REPOSITORY", help="of tensordict, which has no sdist; else it is left out"
     )
+    parser.add_argument("--ignore", action="append", default=[], metavar="FILE", help="of that repository's tests")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the projects in this new folder")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
@@ -77,7 +78,9 @@ def main():
         if "size" in cases:
             print(f"\n{costs.SIZE_HEADER}", *costs.size(home / "size", tools), sep="\n")
         if options.history:
-            row = commits.run(*options.history, options.requirement, options.count or 50, home / "history", tools)
+            row = commits.run(
+                *options.history, options.requirement, options.ignore, options.count or 50, home / "history", tools
+            )
             print(f"\n{commits.HEADER}\n{row}")
     return has_missed
 

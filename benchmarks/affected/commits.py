@@ -22,8 +22,9 @@ def _full_run(checkout):
         kept.rename(results)
 
 
-def run(repository, source, requirements, count, folder, tools):
-    subject = Subject(source, "", source, requirements=tuple(requirements))
+def run(repository, source, requirements, ignored, count, folder, tools):
+    args = tuple(f"--ignore={path}" for path in ignored)
+    subject = Subject(source, "", source, requirements=tuple(requirements), pytest_args=args)
     checkout = Checkout(subject, folder, tools, root=clone(repository, folder))
     project = checkout.project
     commits = project.git("rev-list", "--first-parent", "--reverse", f"--max-count={count + 1}", "HEAD").split()

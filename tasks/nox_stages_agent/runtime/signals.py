@@ -237,6 +237,8 @@ class Signals:
                 pids = [target] if requests.exists(requests.path(launch, target, requests.HOLDS_SIGTERM)) else []
             else:
                 pids = [pid for pid in requests.holders(launch) if _group(pid) == (-target or os.getpgrp())]
+            if not pids:  # the signal must not be delayed, since the sender may be in a race with its target
+                return
             others = [pid for pid in pids if pid != getpid() and _would_end_now(pid)]
             requests.ask(launch, others, requests.TERM, _SAVE_SECONDS)
             if getpid() in pids and self._holds_sigterm():
