@@ -121,6 +121,7 @@ def test_files_that_are_read_or_listed(make, tmp_path):
     lines = {
         "reads": "assert pathlib.Path('data', 'a' + '.txt').read_text()",
         "lists": f"assert not os.listdir({str(outside)!r})[1:]",
+        "seeks": f"assert not os.path.exists({str(outside / 'c')!r}) and os.path.getsize('data/a.txt')",
         "scratch": "(path := tmp_path / '\\udcff').touch(), path.read_text(), open('out.txt', 'a').write('a')",
     }
     test = "import os, pathlib, calc\ndef test_{}(tmp_path):\n    calc.one()\n    {}\n"
@@ -128,7 +129,9 @@ def test_files_that_are_read_or_listed(make, tmp_path):
     project = make(files | {"data/a.txt": "a", "kernel.cu": ""}, BY_FILE)
     project.nox(*SELECT)
     project.write({"data/a.txt": "new", str(outside / "b"): ""}).nox(*SELECT)
-    assert project.ran("unit") == {"test_reads", "test_lists"}
+    assert project.ran("unit") == {"test_reads", "test_lists", "test_seeks"}
+    project.write({str(outside / "c"): ""}).nox(*SELECT, ok=False)
+    assert project.outcomes("unit")["test_seeks"] == "failed"
     explain = ("-s", "explain", "--", "unit", "--stage-affected")
     assert "the variable MODE changed" in project.nox(*explain, "--stage-env", "MODE=1")
     assert "kernel.cu changed, and it is not known who reads it" in project.write({"kernel.cu": "x"}).nox(*explain)
@@ -186,10 +189,10 @@ def test_a_command_that_is_not_affected_starts_nothing(make):
 
 def test_a_full_run_names_a_failure_that_selection_would_have_missed(make, tmp_path):
     switch = tmp_path / "switch"
-    test = f"import os, calc\n\ndef test_it():\n    assert not os.path.exists('{switch}')\n"
+    test = f"import os, calc\n\ndef test_it():\n    assert not os.path.exists('{switch}.py')\n"
     project = make({"tests/test_it.py": test})
     project.nox(*SELECT)
-    switch.touch()
+    switch.with_suffix(".py").touch()
     assert "--stage-affected would have missed tests/test_it.py::test_it" in project.nox("-s", "unit", ok=False)
     project.nox(*SELECT, ok=False)
 
@@ -227,7 +230,7 @@ def test_what_no_edit_of_a_text_shows(make):
 
 
 def test_a_failure_in_another_run_is_not_forgotten(make, tmp_path):
-    flag, hold = tmp_path / "flag", tmp_path / "hold"
+    flag, hold = tmp_path / "flag.py", tmp_path / "hold.py"
     tests = f"""
         import os, time, calc
         def test_outside():

@@ -40,6 +40,7 @@ class File(msgspec.Struct, frozen=True, omit_defaults=True):
     packed_text: bytes | None = None  # of Python that ran, unless it holds a secret
     packed_lines: msgspec.Raw = pack_lines([])  # decoded on demand, since an edit concerns few files
     readers: list[User] = []  # those that depend on all of it
+    seekers: list[User] = []  # those that looked for it. That does not tell who reads it.
 
     @property
     def lines(self) -> Lines:
@@ -144,7 +145,7 @@ def read_files(paths: Iterable[Path]) -> set[str]:
     for path in paths:
         with suppress(NoEvidence):
             known = read(path)
-            used = (name for name, file in known.files.items() if file.readers or file.packed_text)
+            used = (name for name, file in known.files.items() if file.readers or file.seekers or file.packed_text)
             names.update(name for name in used if not is_within(name, known.outputs))
     return names
 

@@ -134,12 +134,14 @@ class _Index:
         self._files = evidence.files
         self._lines: dict[str, dict[bytes, list[User]]] = defaultdict(lambda: defaultdict(list))
         self._readers: dict[str, list[User]] = defaultdict(list)
+        self._seekers: dict[str, list[User]] = defaultdict(list)
         self.listers: dict[str, list[User]] = defaultdict(list)
         for name, file in evidence.files.items():
             for packed, runners in file.lines:
                 if packed and (kept := [user for user in runners if user in users]):
                     self._lines[name][packed] += kept
             self._readers[name] = [user for user in file.readers if user in users]
+            self._seekers[name] = [user for user in file.seekers if user in users]
         for folder, (_, listers) in evidence.listings.items():
             if kept := [user for user in listers if user in users]:
                 self.listers[folder] = kept
@@ -154,16 +156,18 @@ class _Index:
         untraced = {name for name in use.paths["loaded"] if max(use.lines.get(name, ()), default=0) <= 0}
         for name in self._lasting(use.paths["read"] | untraced):
             self._readers[name].append(user)
+        for name in self._lasting(use.paths["sought"]):
+            self._seekers[name].append(user)
         for folder in self._lasting(use.paths["listed"] | (use.paths["searched"] - self._covered)):
             self.listers[folder].append(user)
 
     def files(self) -> dict[str, File]:
         files = {}
-        for name in {*self._files, *self._lines, *self._readers}:
-            lines, readers = list(self._lines.get(name, {}).items()), self._readers.get(name, [])
+        for name in {*self._files, *self._lines, *self._readers, *self._seekers}:
+            lines, readers, seekers = list(self._lines[name].items()), self._readers[name], self._seekers[name]
             old = self._files.get(name) or File()
-            if lines or readers or old.packed_text or name.endswith(COMPILED):
-                files[name] = replace(old, packed_lines=pack_lines(lines), readers=readers)
+            if lines or readers or seekers or old.packed_text or name.endswith(COMPILED):
+                files[name] = replace(old, packed_lines=pack_lines(lines), readers=readers, seekers=seekers)
         return files
 
 

@@ -45,7 +45,7 @@ def _listers(evidence: Evidence, changes: Changes) -> Reached:
 
 
 def _users_by_evidence(change: Change, file: File) -> Reached:
-    yield file.readers, str(change)
+    yield [*file.readers, *file.seekers], str(change)
     if change.edit is None or change.edit.docstrings:
         yield _runners(file), str(change)
         return
@@ -61,7 +61,7 @@ def _unobserved_users(evidence: Evidence, change: Change, file: File) -> Reached
         return
     if change.verb == "was added" and _TEST_FILE.search(name):
         yield [process.user for process in processes if process.collects], str(change)
-    elif change.verb != "changed":  # asking whether a file exists leaves no trace
+    elif change.verb != "changed":  # compiled code can look for a file and leave no trace
         yield [process.user for process in processes], str(change)
     elif is_document(name):
         return
@@ -134,7 +134,7 @@ def _likely_tests(evidence: Evidence, change: Change, file: File) -> Reached:
         importers = _importing_files(evidence, change.name)
         return {user for user in tests if tests[user] in importers} or set(tests)
 
-    yield file.readers, str(change)
+    yield [*file.readers, *file.seekers], str(change)
     if change.name.endswith(COMPILED):
         yield tests, f"{change.name} was rebuilt"
     elif change.edit is None:

@@ -13,7 +13,7 @@ from nox_stages_agent.protocol import registry
 # Programs that libraries ask about the machine as they are imported. They read none of the project's files.
 _HARMLESS = frozenset("uname ldconfig lscpu nproc sysctl hostname file which nvidia-smi rocm-smi rocminfo".split())
 _LOST = "has a process whose trace is lost"
-_KINDS = ("read", "loaded", "listed", "searched", "written", "made")
+_KINDS = ("read", "sought", "loaded", "listed", "searched", "written", "made")
 
 
 class _Segment(msgspec.Struct):
@@ -23,6 +23,7 @@ class _Segment(msgspec.Struct):
     executed: dict[str, list[int | tuple[int, int]]] = {}
     inspected: list[tuple[str, int]] = []  # the file and first line of each function whose code object was read
     read: list[str] = []
+    sought: list[str] = []  # to learn whether it exists, or its size
     loaded: list[str] = []  # as a module or a library
     listed: list[str] = []
     searched: list[str] = []  # folders in which Python looked for modules, or pytest for tests

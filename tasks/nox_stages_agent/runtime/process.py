@@ -146,6 +146,8 @@ class Process:
             handlers["os.killpg"] = lambda group, number: signals.before_kill(-group, number)
         events.handlers.update(handlers | (self.usage.handlers() if self.usage else {}))
         events.install()
+        if self.usage:
+            self.usage.follow_lookups()
         wrap(os, "_exit", self._exit)
         for module, name in stdlib.unaudited_thread_starters():
             wrap(module, name, self._start_thread)

@@ -10,10 +10,12 @@ import os
 import sys
 from _thread import get_ident
 from os.path import basename, isabs, join, normpath  # bound once, since tests replace them
+from stat import S_ISDIR
 
 from nox_stages_agent.compat import callers_by_name
 from nox_stages_agent.protocol import registry
-from nox_stages_agent.runtime import children
+from nox_stages_agent.runtime import children, events
+from nox_stages_agent.runtime.wrappers import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ _SYSTEM = tuple(f"{folder}/" for folder in "/proc /sys /dev /etc /run /usr /lib 
 _SITES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _COVERAGE = f"{os.sep}coverage{os.sep}"
 _TRACE_KEEPERS = (_AGENT, _COVERAGE, *(f"{_STANDARD_LIBRARY}{name}.py" for name in ("threading", "doctest", "bdb")))
+_stat = registry.native.stat  # as it is before `follow_lookups`
 _ACCESS_MODE = os.O_RDONLY | os.O_WRONLY | os.O_RDWR
 
 
@@ -36,6 +39,13 @@ def _folder(path: str) -> str:
 
 def _has_part(path: str, parts: tuple[str, ...]) -> bool:
     return any(part in path for part in parts)
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        return S_ISDIR(_stat(path).st_mode)
+    except OSError:
+        return False
 
 
 def _stack() -> Iterator[CodeType]:
@@ -101,6 +111,7 @@ class Usage:
         return {
             "open": self._on_open,
             "os.rename": lambda _, target, *__: self._on_open(target, None, os.O_WRONLY),
+            "look up": self._on_lookup,
             "os.mkdir": self._on_mkdir,
             "os.listdir": self._on_listing,
             "os.scandir": self._on_listing,
@@ -112,35 +123,59 @@ class Usage:
             "sys.settrace": self._on_settrace,
         }
 
+    def follow_lookups(self) -> None:
+        """Asking whether a file exists, or how large it is, raises no audit event."""
+        for name in ("stat", "lstat", "access"):
+            wrap(os, name, self._look_up)
+
+    def _look_up(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if args and kwargs.get("dir_fd") is None:
+            events.dispatch("look up", args[:1])
+        return original(*args, **kwargs)
+
+    def _on_lookup(self, given: Any) -> None:
+        """A Python file that comes or goes is noticed anyway, and `inspect` looks up every module's."""
+        if (path := self._of_interest(given)) and not path.endswith(".py") and not self._is_search(self._callers()):
+            self.note("sought", path)
+
+    def _is_search(self, callers: list[CodeType]) -> bool:
+        """For modules, tests or source to measure."""
+        by_tool = self._is_called_by(callers, callers_by_name.PYTEST) or self._is_called_by(callers, _COVERAGE)
+        return by_tool or any(_has_part(code.co_filename, callers_by_name.SEARCHERS) for code in callers)
+
     def _on_open(self, given: Any, _: object, flags: int) -> None:
         if (path := self._of_interest(given)) is None:
             return
         if flags & _ACCESS_MODE != os.O_RDONLY:
+            if _is_folder(path):  # in which a file without a name is made
+                return
             self.note("written", path)
         if flags & _ACCESS_MODE == os.O_WRONLY:
             return
         callers = self._callers()
-        if not path.endswith(".py"):
-            is_housekeeping = self._is_called_by(callers, callers_by_name.PYTEST) and not self.is_project_code(path)
-        else:  # what the code then does is traced
+        if path.endswith(".py"):  # what the code then does is traced
             is_import = any(code.co_name in callers_by_name.IMPORTERS for code in callers[:2])
             is_housekeeping = is_import or self._is_called_by(callers, _COVERAGE)
+        else:
+            is_housekeeping = self._is_pytests_own(path, callers)
         if not is_housekeeping:
             self.note("read", path)
 
+    def _is_pytests_own(self, path: str, callers: list[CodeType]) -> bool:
+        """pytest numbers its temporary folders, and removes those of earlier runs."""
+        is_temporary = callers_by_name.PYTEST_TEMPORARY in path and not self.is_project_code(_folder(path))
+        return is_temporary and self._is_called_by(callers, callers_by_name.PYTEST)
+
     def _on_mkdir(self, given: Any, *_: object) -> None:
-        if (path := self._of_interest(given)) and not registry.native.access(path, os.F_OK):
+        if (path := self._of_interest(given)) and not _is_folder(path):
             self.note("made", path)
 
     def _on_listing(self, given: Any) -> None:
         if (path := self._of_interest("." if given is None else given)) is None:
             return
         callers = self._callers()
-        by_tool = self._is_called_by(callers, callers_by_name.PYTEST) or self._is_called_by(callers, _COVERAGE)
-        if not (by_tool or any(_has_part(code.co_filename, callers_by_name.SEARCHERS) for code in callers)):
-            self.note("listed", path)
-        elif self.is_project_code(_folder(path)):
-            self.note("searched", path)
+        if not self._is_pytests_own(path, callers):
+            self.note("searched" if self._is_search(callers) else "listed", path)
 
     def _on_library(self, name: Any, *_: object) -> None:
         callers = self._callers()

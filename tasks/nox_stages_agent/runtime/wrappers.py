@@ -45,5 +45,6 @@ def wrap(module: object, name: str, replacement: Callable[..., Any]) -> None:
     home, own_name = sys.modules.get(original.__module__), original.__name__
     if home and vars(home).get(own_name) is original:
         setattr(home, own_name, wrapper)
-    if original in os.supports_fd:
-        os.supports_fd.add(wrapper)
+    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        if original in able:
+            able.add(wrapper)
