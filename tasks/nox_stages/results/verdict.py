@@ -67,7 +67,8 @@ def reasons_to_fail(
 
 def _least_tests(results: Results) -> int:
     run = results.run
-    if results.collected and (run.inputs.shard or (run.narrowed and run.selection in ("failed", "quick"))):
+    has_collected = bool(results.collected or (run.cut and run.selection == "affected"))
+    if has_collected and (run.inputs.shard or (run.narrowed and run.selection in ("failed", "quick"))):
         return 0  # shards are counted together, a failed test may be gone, and an edit may concern no test
     return min(1, run.min_tests) if run.narrowed else run.min_tests
 

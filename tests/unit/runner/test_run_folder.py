@@ -122,6 +122,12 @@ def test_a_doubt_fails_only_a_whole_run_that_nothing_else_does():
     assert judge(results_of({"t.py::a": "passed"}, blank(narrowed=True), doubts=doubts)).status == "passed"
 
 
+def test_a_shard_that_is_reused_whole_may_have_executed_nothing():
+    shard = replace(blank(), inputs=record.Inputs(shard=(2, 2)), cut="c", selection="affected")
+    assert judge(results_of({"t.py::a": "skipped"}, shard)).status == "passed"
+    assert judge(results_of({}, replace(shard, cut=""))).status == "failed"
+
+
 def test_a_folder_that_was_left_in_the_middle_of_a_swap_comes_back(tmp_path):
     execute(tmp_path / "run", blank(), dict.fromkeys(TESTS, "failed"), "finished", "log")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
