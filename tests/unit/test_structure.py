@@ -44,10 +44,12 @@ OWN_TEXTS = {"_nox_stages_hook", "_test", "_tests"}
 
 
 def private_names(path):
-    """Those that a module uses on anything but itself, also as text."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    """Those that a module uses, also as text, other than its own classes'."""
+    text = path.read_text(encoding="utf-8")
+    own = set(re.findall(r"\b(?:self|cls)\.(_\w+)", text))
+    for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Attribute) and re.match(r"_[^_]", node.attr):
-            if ast.unparse(node.value) not in ("self", "cls", "super()"):
+            if node.attr not in own and ast.unparse(node.value) != "super()":
                 yield node.attr
         elif isinstance(node, ast.Constant) and PRIVATE_TEXT.fullmatch(str(node.value)):
             yield node.value

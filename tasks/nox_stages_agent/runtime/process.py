@@ -53,7 +53,8 @@ class Process:
         carried = settings["carry"]
         if sys.platform == "win32":
             self._join_on_windows()
-        if not carried and not os.path.exists("/proc/self/environ"):
+        has_proc = sys.platform == "linux" and os.path.exists("/proc/self/environ")
+        if not (carried or has_proc):
             # As on Windows and macOS, a child with variables of its own could not find its parent's.
             carried = {_JOB_VARIABLE: os.environ[_JOB_VARIABLE]}
         self.usage: Usage | None = None
