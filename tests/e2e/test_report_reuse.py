@@ -121,6 +121,17 @@ def test_a_report_equals_the_plugins_own_without_their_environment(make, tmp_pat
     template = by_hand["files"]["src/calc/page.tpl"]
     assert (template["executed_lines"], template["missing_lines"]) == ([2], [1, 5])
 
+    # A record of an earlier release has nothing on plugins, so they are asked in the stage's environment.
+    [folder] = project.folders("unit")
+    recorded, earlier = (folder / "run.json").read_bytes(), project.run("unit")
+    del earlier["coverage"]["plugins"]
+    (folder / "run.json").write_text(json.dumps(earlier))
+    (project.root / ".nox/stages/coverage-reports.db").unlink()
+    project.nox("-s", "coverage-report")
+    assert (project.report()["files"], project.report()["totals"]) == (by_hand["files"], by_hand["totals"])
+    assert project.run("unit") == earlier
+    (folder / "run.json").write_bytes(recorded)
+
     clone = Project(tmp_path / "clone")
     clone.git("clone", "--quiet", str(project.root), ".")
     shutil.copytree(project.root / "stage-results/runs", clone.root / "stage-results/runs")

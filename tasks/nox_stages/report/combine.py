@@ -70,6 +70,17 @@ def stage_variables(project: Project, runs: list[Run]) -> dict[str, str]:
     return {name: value for stage in stages for name, value in stage.plain_env.items()}
 
 
+def data_of(stored: StoredRun) -> Union:
+    data = Union()
+    try:
+        data.add(stored.folder / store.DATA)
+    except Damaged as error:
+        raise StageError(
+            f"{stored.folder.name} is damaged: {error}. Run `{store.command_to_repeat(stored.run)}` again."
+        ) from None
+    return data
+
+
 def by_stage(project: Project, runs: list[StoredRun]) -> dict[str, Union]:
     """Merge each stage's runs. The stages are in the order of the settings."""
     config = coverage_config(project, runs)
@@ -79,13 +90,7 @@ def by_stage(project: Project, runs: list[StoredRun]) -> dict[str, Union]:
     files.remove(project.results / store.SOURCES)
     with show_progress(f"merging {plural(len(runs), 'run')}") if is_big else nullcontext():
         for stored in sorted(runs, key=lambda stored: position.get(stored.run.stage, len(position))):
-            data = Union()
-            try:
-                data.add(stored.folder / store.DATA)
-            except Damaged as error:
-                raise StageError(
-                    f"{stored.folder.name} is damaged: {error}. Run `{store.command_to_repeat(stored.run)}` again."
-                ) from None
+            data = data_of(stored)
             stages.setdefault(stored.run.stage, Union()).absorb(data, partial(_local_path, project, stored, config))
     return stages
 

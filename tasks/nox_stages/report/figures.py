@@ -11,7 +11,7 @@ import msgspec
 from nox_stages.coverage_data.sources import decode, text_digest
 from nox_stages.coverage_data.union import Union
 from nox_stages.plan.invocation import Invocation
-from nox_stages.report import combine, packages, pieces, rendering
+from nox_stages.report import combine, missing_plugins, packages, pieces, rendering
 from nox_stages.report.inspection import StoredRun
 from nox_stages.report.packages import FileReport, JsonReport, LineCounts
 from nox_stages.results import store
@@ -152,7 +152,7 @@ def _unpack(packed: bytes, folder: Path) -> None:
 
 
 def write_reports(invocation: Invocation, measured: list[StoredRun], folder: Path) -> Figures:
-    reports = _Reports(invocation, measured, folder)
+    reports = _Reports(invocation, missing_plugins.completed(invocation, measured), folder)
     reports.write()
     union = packages.read(folder / _JSON)
     stage_reports = {name: folder / "stages" / f"{name}.json" for name in reports.stages}

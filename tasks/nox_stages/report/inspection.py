@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from nox_stages.coverage_data import additions
-from nox_stages.coverage_data.config import CoverageConfig
 from nox_stages.coverage_data.sources import ARCHIVE, stored_copy, text_digest
 from nox_stages.plan.run_id import RunId, stage_of_folder
 from nox_stages.project import tree
@@ -101,14 +100,6 @@ class _Checkout:
     def really_added(self, stored: StoredRun, names: list[str]) -> list[str]:
         return sorted(set(names) - self._owed_to_the_job(stored, names))
 
-    def has_other_plugins(self, run: Run, measured: Measured) -> bool:
-        variables = store.stage_of(self._project, run).plain_env
-        try:
-            config = CoverageConfig(measured.config_file, variables, measured.config_folder)
-        except StageError:  # merging the runs names what is wrong with the settings
-            return False
-        return set(config["run:plugins"]) != set(measured.plugins.modules if measured.plugins else ())
-
 
 def _has_copy(stored: StoredRun, measured: Measured, name: str) -> bool:
     if re.search(r"^[/\\]|:|(^|[/\\])\.\.([/\\]|$)", name):  # it would lead out of the folder
@@ -192,8 +183,6 @@ def _check_run(stored: StoredRun, checkout: _Checkout) -> tuple[Literal["damaged
             return "damaged", f"its copy of {name} is missing or changed"
     if edited := checkout.changed(measured):
         return "stale", f"{short_list(edited)} changed after this run"
-    if measured.sources and checkout.has_other_plugins(run, measured):
-        return "stale", "it has no record of the coverage plugins that the settings name now"
     return None
 
 

@@ -33,30 +33,35 @@ from nox_stages_agent.tools.render import render as render_here
 _MANY_FILES = 200
 
 
-def _plan_for(invocation: Invocation, run: Run) -> Plan:
-    """Plan an environment with the run's version of Python, and only coverage.py."""
+def _python_name(run: Run) -> str:
+    return ".".join(map(str, python_of(run))) + ("t" if is_free_threaded(run.id) else "")
+
+
+def plan_on_host(invocation: Invocation, run: Run) -> Plan:
+    """Plan the run's own environment, outside any container."""
     project = invocation.project
     stages = stages_with_tests(project)
-    stage = run.stage if run.stage in stages else stages[0]
-    python = ".".join(map(str, python_of(run)))
-    if is_free_threaded(run.id):
-        python += "t"
     variant = Variant(
-        stage,
+        run.stage if run.stage in stages else stages[0],
         run.inputs.python,
         run.inputs.deps if run.inputs.deps in project.settings.dep_sets else "default",
         matrix=tuple(run.inputs.matrix.items()),
     )
-    invocation = msgspec.structs.replace(invocation, options=Options(host=True))
-    brings_python = project.settings.row(variant).stage.install.brings_python
-    if not brings_python:
-        variant = msgspec.structs.replace(variant, python=variant.python or python)
-    plan = plan_here(invocation, variant)
+    if python_of(run) != sys.version_info[:2] and not project.settings.row(variant).stage.install.brings_python:
+        variant = msgspec.structs.replace(variant, python=variant.python or _python_name(run))
+    plan = plan_here(msgspec.structs.replace(invocation, options=Options(host=True)), variant)
     console.hide(plan.redactor())
+    return plan
+
+
+def _plan_for(invocation: Invocation, run: Run) -> Plan:
+    """Plan an environment with the run's version of Python, and only coverage.py."""
+    project, plan, python = invocation.project, plan_on_host(invocation, run), _python_name(run)
     if invocation.policy.no_venv:
         return plan
     backend, name = backend_for(plan.install.settings), f"report_py{python}"
-    if brings_python and not backend.is_missing(Host(project), plan):  # this machine may have no other of that version
+    if plan.stage.install.brings_python and not backend.is_missing(Host(project), plan):
+        # This machine may have no other of that version.
         python = backend.preview(Host(project), plan).python
     settings = Install(index=plan.install.settings.index, find_links=plan.install.settings.find_links)
     bare = InstallPlan(
