@@ -65,7 +65,9 @@ def register_sessions() -> None:
         return
     settings = project.settings
     in_use = [variant for name in defaults for variant in settings.default_variants(name)]
-    install_axes = [axis for axis in ("python", "deps") if any(axis in settings.parameters(one) for one in in_use)]
+    install_axes = [
+        axis for axis in ("python", "deps") if any(axis in settings.parameters(variant) for variant in in_use)
+    ]
     distinct = dict.fromkeys(tuple(getattr(variant, axis) for axis in install_axes) for variant in in_use)
     _register(project, "install", INSTALL, [dict(zip(install_axes, row, strict=True)) for row in distinct if row])
     for name in settings.stages:

@@ -145,8 +145,12 @@ def without_tag(test: str) -> str:
 class Redactor:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = frozenset(values)
-        self.spellings = {one for value in self.values for one in _spellings(value) if len(one) >= _SHORTEST}
-        self._tokens = [one for one in self.spellings if len(one) > _SHORTEST_START and _TOKEN.fullmatch(one)]
+        self.spellings = {
+            spelling for value in self.values for spelling in _spellings(value) if len(spelling) >= _SHORTEST
+        }
+        self._tokens = [
+            spelling for spelling in self.spellings if len(spelling) > _SHORTEST_START and _TOKEN.fullmatch(spelling)
+        ]
 
     def spans(self, plain: str) -> list[Span]:
         """Where the secrets are in a text that has no colour codes."""

@@ -66,7 +66,9 @@ class Conditions(msgspec.Struct, frozen=True):
                 return Off("this run chose other stages")
         elif self.triggers is not None and not any(trigger.matches(event) for trigger in self.triggers):
             return Off(self.otherwise)
-        applying = (one.off for one in self.exclusions if all(fact.holds(event) for fact in one.facts))
+        applying = (
+            exclusion.off for exclusion in self.exclusions if all(fact.holds(event) for fact in exclusion.facts)
+        )
         return next(applying, None) if event.kind == "pull-request" else None
 
 
@@ -134,5 +136,7 @@ def any_of(choices: list[Conditions]) -> Conditions:
 
 def variables_for(ci: Ci, event: Event) -> dict[str, str]:
     """What `ci.env` sets for this event."""
-    tables = [env for name, env in ci.env.items() if any(one.matches(event) for one in triggers_named(name, ci))]
+    tables = [
+        env for name, env in ci.env.items() if any(trigger.matches(event) for trigger in triggers_named(name, ci))
+    ]
     return {name: value for table in tables for name, value in table.items()}

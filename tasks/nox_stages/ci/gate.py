@@ -9,7 +9,7 @@ import msgspec
 from nox_stages.ci import providers
 from nox_stages.ci.events import Event
 from nox_stages.ci.pipeline import CiJob
-from nox_stages.ci.selection import Selection
+from nox_stages.ci.selection import ChosenJobs
 from nox_stages.plan.run_id import stage_of_folder
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
@@ -42,7 +42,7 @@ def diff_base(project: Project, event: Event) -> str | None:
     return f"origin/{event.target_branch}" if event.target_branch else project.settings.defaults.ci.default_branch
 
 
-def judges_coverage(project: Project, selection: Selection) -> bool:
+def judges_coverage(project: Project, selection: ChosenJobs) -> bool:
     """Whether the thresholds apply: not if all that measures is switched off, nor in a second service's gate."""
     if selection.event.stages:  # the thresholds are for the stages together
         return False
@@ -107,7 +107,7 @@ def _job_failure(job: CiJob, runs: dict[str, list[Run]], commit: str | None, res
 
 
 def review_jobs(
-    selection: Selection, runs: list[Run], commit: str | None, results: Mapping[str, str], file_ids: Mapping[str, str]
+    selection: ChosenJobs, runs: list[Run], commit: str | None, results: Mapping[str, str], file_ids: Mapping[str, str]
 ) -> JobReview:
     """Check that each job succeeded, and left a complete, passing run of `commit` for each of its sessions.
 
@@ -154,7 +154,7 @@ def left_out_by_quick_runs(review: JobReview) -> int:
     return sum(test.outdated for run in review.counted if run.selection == "quick" for test in run.tests)
 
 
-def is_excused(problem: RunProblem, selection: Selection, review: JobReview) -> bool:
+def is_excused(problem: RunProblem, selection: ChosenJobs, review: JobReview) -> bool:
     """Whether a problem is with the run of a job that may fail. Of an unreadable run, only the stage is known."""
     jobs = [job for job in selection.jobs if job.name == stage_of_folder(problem.folder)]
     return problem.folder in review.excused or (bool(jobs) and all(job.ci.allow_failure for job in jobs))
@@ -174,7 +174,7 @@ def _by_reason(everything: list[CiJob], reason_for: Callable[[CiJob], str | None
     return pairs
 
 
-def _off(selection: Selection, *causes: str) -> list[tuple[str, str]]:
+def _off(selection: ChosenJobs, *causes: str) -> list[tuple[str, str]]:
     optional = {job.id for job in selection.jobs if job.ci.allow_failure}
     reasons = {}
     for job, off in selection.off.items():
@@ -184,12 +184,12 @@ def _off(selection: Selection, *causes: str) -> list[tuple[str, str]]:
     return _by_reason([*selection.jobs, *selection.elsewhere], lambda job: reasons.get(job.id))
 
 
-def held_back(selection: Selection) -> list[str]:
+def held_back(selection: ChosenJobs) -> list[str]:
     """What would have run, had the pull request not come from a fork."""
     return [f"{what} was held back: {reason}" for what, reason in _off(selection, "fork")]
 
 
-def still_to_run(selection: Selection) -> list[str]:
+def still_to_run(selection: ChosenJobs) -> list[str]:
     """A failure for what is only put off, where a passing gate would let the pull request merge without it."""
     waiting = [
         f"{what} was held back: {reason}. Add the label once you have reviewed it, and run the pipeline again."
@@ -203,7 +203,7 @@ def still_to_run(selection: Selection) -> list[str]:
     return waiting
 
 
-def passing_verdict(selection: Selection, review: JobReview) -> str:
+def passing_verdict(selection: ChosenJobs, review: JobReview) -> str:
     """The headline of a gate that passes, with all that it passes without."""
     verdict = PASSES
     if selection.event.stages:
@@ -216,7 +216,7 @@ def passing_verdict(selection: Selection, review: JobReview) -> str:
     return f"{verdict}, although {' and '.join(caveats)}" if caveats else verdict
 
 
-def report_sections(project: Project, selection: Selection, review: JobReview, failures: list[str]) -> list[Section]:
+def report_sections(project: Project, selection: ChosenJobs, review: JobReview, failures: list[str]) -> list[Section]:
     """The sections that the gate puts at the top of the report."""
     everything = [*selection.jobs, *selection.elsewhere]
     with_jobs = {job.name for job in everything}

@@ -43,7 +43,7 @@ def _job_id(title: str, taken: Collection[str]) -> str:
 def _title(settings: Settings, rows: list[Row], shard: tuple[int, int] | None) -> str:
     """The session's name, with all the values of an axis that is shared: `world_size=2|4`."""
     points, label = [settings.parameters(row.variant) for row in rows], rows[0].label
-    axes = ", ".join(f"{axis}={'|'.join(dict.fromkeys(repr(one[axis]) for one in points))}" for axis in points[0])
+    axes = ", ".join(f"{axis}={'|'.join(dict.fromkeys(repr(point[axis]) for point in points))}" for axis in points[0])
     parts = [f"({axes})" if axes else "", f" {shard[0]}/{shard[1]}" if shard else "", f" on {label}" if label else ""]
     return rows[0].name + "".join(parts)
 

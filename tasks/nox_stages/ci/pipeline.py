@@ -97,7 +97,9 @@ class CiJob(msgspec.Struct, frozen=True, kw_only=True):
     def minutes(self) -> int:
         """The time limit: longer than the stages' own, so that one that times out still writes its record."""
         stages = [row.stage for row in self.rows]
-        seconds = sum(one.timeout + one.install.timeout + (one.device_wait if one.devices else 0) for one in stages)
+        seconds = sum(
+            stage.timeout + stage.install.timeout + (stage.device_wait if stage.devices else 0) for stage in stages
+        )
         return min(math.ceil(seconds / 60) + _SPARE_MINUTES, _MAX_MINUTES)
 
     def cache_id(self, folders: str) -> str:
@@ -151,7 +153,7 @@ class Pipeline(msgspec.Struct, frozen=True):
     def triggers(self) -> list[Trigger]:
         """The events that start it. Of tags, only those that some job names."""
         names = ["pull-request", "push", "manual", *self.ci.schedules]
-        tags = [one for job in self.jobs for one in job.conditions.triggers or () if one.kind == "tag"]
+        tags = [trigger for job in self.jobs for trigger in job.conditions.triggers or () if trigger.kind == "tag"]
         return [*(trigger for name in names for trigger in triggers_named(name, self.ci)), *dict.fromkeys(tags)]
 
     @property

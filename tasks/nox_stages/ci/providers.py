@@ -21,7 +21,7 @@ def named(key: str | None) -> Provider:
     for provider in PROVIDERS:
         if key in (None, provider.key):
             return provider
-    raise StageError(f"`ci.provider` must be {' or '.join(one.key for one in PROVIDERS)}, not {key}")
+    raise StageError(f"`ci.provider` must be {' or '.join(provider.key for provider in PROVIDERS)}, not {key}")
 
 
 def current_run(env: Mapping[str, str]) -> CiRun:

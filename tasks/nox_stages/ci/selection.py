@@ -16,7 +16,7 @@ from nox_stages.util import console
 from nox_stages.util.errors import StageError, did_you_mean
 
 
-class Selection(msgspec.Struct, frozen=True):
+class ChosenJobs(msgspec.Struct, frozen=True):
     event: Event
     provider: Provider | None  # the one that is running this process
     jobs: list[CiJob]  # all of this pipeline's
@@ -29,8 +29,14 @@ class Selection(msgspec.Struct, frozen=True):
 
     def file_ids(self, project: Project) -> dict[str, str]:
         """For each job's id, its id in its provider's file."""
-        by_provider = {one: [job for job in self.jobs if job.provider == one.key] for one in providers.PROVIDERS}
-        return {job: name for one, jobs in by_provider.items() for job, name in one.file_ids(project, jobs).items()}
+        by_provider = {
+            provider: [job for job in self.jobs if job.provider == provider.key] for provider in providers.PROVIDERS
+        }
+        return {
+            job: name
+            for provider, jobs in by_provider.items()
+            for job, name in provider.file_ids(project, jobs).items()
+        }
 
 
 def current_event(project: Project, env: Mapping[str, str]) -> tuple[Provider | None, Event | None]:
@@ -72,7 +78,7 @@ def _check_chosen(event: Event, jobs: list[CiJob]) -> None:
             )
 
 
-def select(project: Project, env: Mapping[str, str]) -> Selection:
+def select(project: Project, env: Mapping[str, str]) -> ChosenJobs:
     provider, event = current_event(project, env)
     event = event or _assumed_event(project, env)
     _check_schedule(project, event)
@@ -100,4 +106,4 @@ def select(project: Project, env: Mapping[str, str]) -> Selection:
         if why:
             off[job.id] = why
     ids = {job.id for job in jobs}
-    return Selection(event, provider, jobs, off, [job for job in everything if job.id not in ids])
+    return ChosenJobs(event, provider, jobs, off, [job for job in everything if job.id not in ids])

@@ -32,7 +32,7 @@ def _describe(project: Project, job: CiJob, event: Event | None) -> dict[str, An
         "prepare": " ".join(map(shell_word, ["nox", *job.prepare_args])) if job.prepare_args else None,
         "runner": runs_on(job.runner),
         "image": job.image,
-        "matrix": {axis: value for axis, value in points[0].items() if all(one[axis] == value for one in points)},
+        "matrix": {axis: value for axis, value in points[0].items() if all(point[axis] == value for point in points)},
         "secrets": job.ci.secrets,
         "needs": [name for name in job.ci.needs if name != job.name],
         "allow_failure": job.ci.allow_failure,

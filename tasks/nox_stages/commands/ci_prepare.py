@@ -42,7 +42,11 @@ def _named_rows(invocation: Invocation) -> dict[str, list[Row]]:
     settings, label = invocation.project.settings, invocation.options.label
     variants = [variant for name in settings.rows for variant in settings.variants(name)]
     named = {
-        arg: [settings.row(one, label) for one in variants if arg in (one.stage, settings.session_name(one))]
+        arg: [
+            settings.row(variant, label)
+            for variant in variants
+            if arg in (variant.stage, settings.session_name(variant))
+        ]
         for arg in invocation.options.args
     }
     return {arg: rows for arg, rows in named.items() if rows}
@@ -55,7 +59,7 @@ def prepare(invocation: Invocation) -> None:
             f"The stages are {', '.join(invocation.project.settings.stages)}."
         )
     for name, rows in named.items():
-        packages = tuple(dict.fromkeys(one for row in rows for one in row.stage.ci.packages_for(system.NAME)))
+        packages = tuple(dict.fromkeys(package for row in rows for package in row.stage.ci.packages_for(system.NAME)))
         if not packages:
             console.say(f"{name} has no `ci.system-packages` for {system.NAME}")
         timeout = max(row.stage.install.timeout for row in rows)

@@ -29,9 +29,11 @@ def variants_named(settings: Settings, arg: str) -> list[Variant]:
         defaults = settings.default_variants(name) if variants else []
         return sorted(variants, key=lambda variant: variant not in defaults)  # some sessions take only the first
     wanted = _parameters(rest)
-    texts = ({axis: as_text(value) for axis, value in settings.parameters(one).items()} for one in variants)
+    texts = ({axis: as_text(value) for axis, value in settings.parameters(variant).items()} for variant in variants)
     found = [
-        one for one, has in zip(variants, texts, strict=True) if wanted is not None and wanted.items() <= has.items()
+        variant
+        for variant, has in zip(variants, texts, strict=True)
+        if wanted is not None and wanted.items() <= has.items()
     ]
     if not found:
         raise StageError(

@@ -18,7 +18,9 @@ def build() -> dict[str, Any]:
     }
     engines = {"enum": sorted(places.ENGINE_NAMES)}  # the model lies below the places, so it cannot list them
     schema["$defs"]["Container"]["properties"]["engine"]["anyOf"][0] = engines
-    schema["$defs"]["Ci"]["properties"]["provider"]["anyOf"][0] = {"enum": [one.key for one in providers.PROVIDERS]}
+    schema["$defs"]["Ci"]["properties"]["provider"]["anyOf"][0] = {
+        "enum": [provider.key for provider in providers.PROVIDERS]
+    }
     return dict(msgspec.json.decode(msgspec.json.encode(schema)))
 
 

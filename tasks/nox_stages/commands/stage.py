@@ -29,7 +29,7 @@ def _selected(settings: Settings, name: str, parameters: dict[str, Any]) -> Vari
     """Nox's `-P` may have chosen a Python that no variant has."""
     python = {"python": parameters["python"]} if "python" in parameters else {}
     variants = (replace(variant, **python) for variant in settings.variants(name))
-    return next(one for one in variants if (settings.parameters(one) | python) == parameters)
+    return next(variant for variant in variants if (settings.parameters(variant) | python) == parameters)
 
 
 def run_session(invocation: Invocation, name: str, parameters: dict[str, Any]) -> None:

@@ -84,8 +84,10 @@ class CoverageConfig:
     def _from_root(self, patterns: Iterable[str]) -> list[str]:
         as_written = self.folder == "."
         return [
-            one if as_written or one.startswith(("*", "?")) else os.path.abspath(os.path.join(self.folder, one))
-            for one in patterns
+            pattern
+            if as_written or pattern.startswith(("*", "?"))
+            else os.path.abspath(os.path.join(self.folder, pattern))
+            for pattern in patterns
         ]
 
     def __getitem__(self, name: str) -> Any:

@@ -41,7 +41,7 @@ def config_folder(plan: Plan) -> str:
 
 
 def config(plan: Plan) -> CoverageConfig:
-    variables = {name: one.value for name, one in plan.variables.items() if not one.from_shell}
+    variables = {name: variable.value for name, variable in plan.variables.items() if not variable.from_shell}
     return CoverageConfig(config_file(plan), variables, config_folder(plan))
 
 
@@ -109,10 +109,10 @@ def settings_for(context: StageContext, mode: str | None) -> CoverageSettings:
 
     def from_home(sources: Iterable[str], folder: Path) -> list[str]:
         """An entry that is no folder names a package."""
-        moved = {one: Path(os.path.normpath(folder / one)) for one in sources}
+        moved = {entry: Path(os.path.normpath(folder / entry)) for entry in sources}
         return [
-            place.inside(path) if folder != home and path.is_dir() and not os.path.isabs(one) else one
-            for one, path in moved.items()
+            place.inside(path) if folder != home and path.is_dir() and not os.path.isabs(entry) else entry
+            for entry, path in moved.items()
         ]
 
     source = from_home(place.project.settings.report.source, root) or from_home(

@@ -75,7 +75,11 @@ class PixiBackend(PrefixBackend):
         return [*own, *local.own_files(project, plan)]
 
     def local_dependencies(self, project: Project, plan: InstallPlan) -> list[LocalDependency]:
-        own = [one for one in _path_dependencies(project, plan.settings).values() if one.path != project.root]
+        own = [
+            dependency
+            for dependency in _path_dependencies(project, plan.settings).values()
+            if dependency.path != project.root
+        ]
         return [*super().local_dependencies(project, plan), *own]
 
     def prefix(self, place: Place, plan: Plan) -> Path:
@@ -86,7 +90,7 @@ class PixiBackend(PrefixBackend):
     def tool_env(self, place: Place, plan: Plan) -> dict[str, str]:
         env = {"PIXI_HOME": place.inside(folder_of(place, plan) / "home")}
         kept = place.project.work_dir / "pixi-cache"
-        if any(one.path.is_dir() for one in self.local_dependencies(place.project, plan.install)):
+        if any(dependency.path.is_dir() for dependency in self.local_dependencies(place.project, plan.install)):
             # pixi would take a folder's wheel from its cache, however the source was edited. This cache goes with the
             # environment. Recent versions of pixi can keep their conda packages apart from it.
             new = folder_of(place, plan) / "cache"
@@ -116,7 +120,7 @@ class PixiBackend(PrefixBackend):
             args.append("--locked")
         if install.installs_project:  # uv installs it, in the mode that the settings ask for
             found = _path_dependencies(project, install.settings)
-            args += [f"--skip={name}" for name, one in found.items() if one.path == project.root]
+            args += [f"--skip={name}" for name, dependency in found.items() if dependency.path == project.root]
         return args
 
     def run_args(self, place: Place, plan: Plan, program: str) -> list[str]:
@@ -138,7 +142,7 @@ class PixiBackend(PrefixBackend):
             if not has_lock:  # left there, it would fix the versions of a project that never asked for that
                 (root / _LOCK).unlink(missing_ok=True)
 
-    def changes(self, place: Place, plan: Plan, env: Mapping[str, str]) -> activation.Changes:
+    def changes(self, place: Place, plan: Plan, env: Mapping[str, str]) -> activation.VariableChanges:
         _prevent_link(place.project.root)
         return super().changes(place, plan, env)
 

@@ -104,14 +104,16 @@ def installed(project: Project) -> list[InstalledPython]:
         found = msgspec.json.decode(uv_program.output(*args, env=_with_pyenv(os.environ)), type=list[InstalledPython])
     except msgspec.DecodeError:
         return []
-    return [msgspec.structs.replace(one, path=absolute(one.path)) for one in found]
+    return [msgspec.structs.replace(python, path=absolute(python.path)) for python in found]
 
 
 def describe_installed(project: Project) -> list[str]:
     """`doctor`'s lines on the host's interpreters."""
     import platform
 
-    versions = dict.fromkeys(one.version + ("t" if "freethreaded" in one.variant else "") for one in installed(project))
+    versions = dict.fromkeys(
+        python.version + ("t" if "freethreaded" in python.variant else "") for python in installed(project)
+    )
     return [f"Nox runs on {platform.python_version()} ({sys.executable})", f"found: {', '.join(versions)}"]
 
 

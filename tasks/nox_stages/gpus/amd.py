@@ -104,29 +104,29 @@ class Amd(Vendor):
         return cards
 
     def measure(self, devices: Sequence[Device]) -> list[Device]:
-        indices = [self._cards[one.id].index for one in devices]
+        indices = [self._cards[device.id].index for device in devices]
         memory = self.memory(indices)
         return [
-            replace(one, memory_used=memory[index][0], memory_total=memory[index][1])
-            for one, index in zip(devices, indices, strict=True)
+            replace(device, memory_used=memory[index][0], memory_total=memory[index][1])
+            for device, index in zip(devices, indices, strict=True)
         ]
 
     def links(self, devices: Sequence[Device]) -> Links:
-        ids = {self._cards[one.id].index: one.id for one in devices}
+        ids = {self._cards[device.id].index: device.id for device in devices}
         if len(ids) < 2:
             return {}
         matrix = self.matrix(list(ids))
-        return {(ids[one], ids[other]): matrix[one][other] for one, other in permutations(ids, 2)}
+        return {(ids[first], ids[other]): matrix[first][other] for first, other in permutations(ids, 2)}
 
     def host_variables(self, devices: Sequence[Device]) -> Variables:
-        return self._variables(devices, [list(self._cards).index(one.id) for one in devices])
+        return self._variables(devices, [list(self._cards).index(device.id) for device in devices])
 
     def container_variables(self, devices: Sequence[Device]) -> Variables:
         # The runtime counts only the GPUs whose nodes it can open.
         return self._variables(devices, range(len(devices)))
 
     def _variables(self, devices: Sequence[Device], numbers: Sequence[int]) -> Variables:
-        uuids = [self._cards[one.id].uuid for one in devices]
+        uuids = [self._cards[device.id].uuid for device in devices]
         return {
             "ROCR_VISIBLE_DEVICES": ",".join(uuids if self._has_uuids else map(str, numbers)),
             # This one hides nothing more, as it counts through what the first left. Ray refuses the first alone.
@@ -136,6 +136,6 @@ class Amd(Vendor):
         }
 
     def container_options(self, devices: Sequence[Device], engine: Engine) -> list[str]:
-        cards = [self._cards[one.id] for one in devices]
+        cards = [self._cards[device.id] for device in devices]
         nodes = [card.render_node or render_node(card.pci_address) for card in cards]
         return node_options([COMPUTE_NODE, *nodes], engine)

@@ -59,7 +59,7 @@ def _mebibytes(usage: Any, key: str) -> float | None:
 def read_memory(output: str, indices: Sequence[str]) -> Memory:
     rows = _by_index(output)
     usages = {index: rows[index]["mem_usage"] for index in indices}
-    return {i: (_mebibytes(one, "used_vram"), _mebibytes(one, "total_vram")) for i, one in usages.items()}
+    return {i: (_mebibytes(usage, "used_vram"), _mebibytes(usage, "total_vram")) for i, usage in usages.items()}
 
 
 def _peers(row: Any) -> dict[str, tuple[str, str]]:

@@ -135,17 +135,17 @@ class Intel(Vendor):
         return devices
 
     def _cards_of(self, devices: Sequence[Device]) -> list[Card]:
-        used = {self._tiles_of[one.id][0].card for one in devices}
+        used = {self._tiles_of[device.id][0].card for device in devices}
         return [card for card in self._tiles if card in used]
 
     def measure(self, devices: Sequence[Device]) -> list[Device]:
         indices = [card.index for card in self._cards_of(devices)]
         percents = parse(self._dump(indices), lambda output: xpu_smi.read_percent_used(output, indices))
         measured = []
-        for one in devices:
-            percent, total = percents[self._tiles_of[one.id][0].card.index], one.memory_total
+        for device in devices:
+            percent, total = percents[self._tiles_of[device.id][0].card.index], device.memory_total
             used = None if percent is None or total is None else total * percent / 100
-            measured.append(replace(one, memory_used=used))
+            measured.append(replace(device, memory_used=used))
         return measured
 
     def _dump(self, indices: Sequence[str]) -> ProcessResult:
@@ -163,10 +163,10 @@ class Intel(Vendor):
         return new
 
     def links(self, devices: Sequence[Device]) -> Links:
-        rows = {one.id: [tile.row for tile in self._tiles_of[one.id]] for one in devices}
+        rows = {device.id: [tile.row for tile in self._tiles_of[device.id]] for device in devices}
         return {
-            (one, other): max(self._matrix[start][end] for start in rows[one] for end in rows[other])
-            for one, other in permutations(rows, 2)
+            (first, other): max(self._matrix[start][end] for start in rows[first] for end in rows[other])
+            for first, other in permutations(rows, 2)
         }
 
     def host_variables(self, devices: Sequence[Device]) -> Variables:
@@ -177,7 +177,7 @@ class Intel(Vendor):
         return self._variables(devices, self._cards_of(devices))
 
     def _variables(self, devices: Sequence[Device], cards: Sequence[Card]) -> Variables:
-        left = {tile for one in devices for tile in self._tiles_of[one.id]}
+        left = {tile for device in devices for tile in self._tiles_of[device.id]}
         mask = []
         for entry, tiles in self._names(cards).items():
             if left.issuperset(tiles):

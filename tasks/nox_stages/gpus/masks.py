@@ -54,5 +54,5 @@ def find_entry(entry: str, numbered: Sequence[T], uuids: Callable[[T], str]) -> 
         return numbered[int(entry)] if int(entry) < len(numbered) else None
     if len(entry) <= len("GPU-"):
         return None
-    matches = [one for one in numbered if uuids(one).lower().startswith(entry.lower())]
+    matches = [device for device in numbered if uuids(device).lower().startswith(entry.lower())]
     return matches[0] if len(matches) == 1 else None

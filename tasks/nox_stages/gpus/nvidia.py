@@ -77,9 +77,9 @@ def mask_among(cards: Sequence[Card], devices: Sequence[Device]) -> Variables:
     # A gap means a card that only one of nvidia-smi and CUDA may count. So it is with a card that is split for MIG.
     has_gap = sorted(int(card.index) for card in cards) != list(range(len(cards)))
     counted = [] if has_gap else [card.device.id for card in takewhile(lambda card: not card.mig_enabled, cards)]
-    if all(one.id in counted for one in devices):
-        return _mask(counted.index(one.id) for one in devices)
-    return _mask(one.id for one in devices)
+    if all(device.id in counted for device in devices):
+        return _mask(counted.index(device.id) for device in devices)
+    return _mask(device.id for device in devices)
 
 
 class Nvidia(Vendor):
@@ -106,22 +106,22 @@ class Nvidia(Vendor):
             )
         mask = self.environ.get("CUDA_VISIBLE_DEVICES")
         if mask is None:
-            return self._with_processes([one for card in self._cards for one in self._offered[card]])
+            return self._with_processes([device for card in self._cards for device in self._offered[card]])
         visible = read_entries(mask, self._named_by)
         self._refuse_unknown_order(mask, visible)
         return self._with_processes(visible)
 
     def _named_by(self, entry: str) -> Device | None:
         if entry.startswith("MIG-"):
-            instances = [one for offered in self._offered.values() for one in offered if one.mig_instance]
-            instance = find_entry(entry, instances, lambda one: one.id)
+            instances = [device for offered in self._offered.values() for device in offered if device.mig_instance]
+            instance = find_entry(entry, instances, lambda device: device.id)
             if instance is None and "/" in entry:
                 raise StageError(
                     f"CUDA_VISIBLE_DEVICES names a GPU instance as {entry}, which nvidia-smi does not list. "
                     "Use the UUID that `nvidia-smi -L` shows."
                 )
             return instance
-        card = find_entry(entry, self._cards, lambda one: one.device.id)
+        card = find_entry(entry, self._cards, lambda found: found.device.id)
         # Of a card that is split, CUDA shows the first instance.
         return next(iter(self._offered[card]), None) if card else None
 
@@ -141,31 +141,33 @@ class Nvidia(Vendor):
     def measure(self, devices: Sequence[Device]) -> list[Device]:
         def update(output: str) -> list[Device]:
             now = {card.device.id: card.device for card in read_cards(output)}
-            return [one if one.mig_instance else now[one.id] for one in devices]
+            return [device if device.mig_instance else now[device.id] for device in devices]
 
         return self._with_processes(parse(self.tool.run(*_QUERY), update))
 
     def _with_processes(self, devices: list[Device]) -> list[Device]:
         """A card that shares the system's memory gives no figure, but still lists its processes."""
-        unmeasured = [one for one in devices if one.percent_used is None and not one.mig_instance]
+        unmeasured = [device for device in devices if device.percent_used is None and not device.mig_instance]
         if not unmeasured:
             return devices
         users = parse(self.tool.run("--query-compute-apps=gpu_uuid,pid", _CSV), read_processes)
-        return [replace(one, processes=users.count(one.id)) if one in unmeasured else one for one in devices]
+        return [
+            replace(device, processes=users.count(device.id)) if device in unmeasured else device for device in devices
+        ]
 
     def links(self, devices: Sequence[Device]) -> Links:
-        wanted = {one.id for one in devices}
+        wanted = {device.id for device in devices}
         ids = {card.index: card.device.id for card in self._cards if card.device.id in wanted}
         if len(ids) < 2:
             return {}
         matrix = parse(self.tool.run("topo", "-m"), lambda output: read_matrix(output, read_link, ids))
-        return {(ids[one], ids[other]): matrix[one][other] for one, other in permutations(ids, 2)}
+        return {(ids[device], ids[other]): matrix[device][other] for device, other in permutations(ids, 2)}
 
     def host_variables(self, devices: Sequence[Device]) -> Variables:
         return mask_among(self._cards, devices)
 
     def container_variables(self, devices: Sequence[Device]) -> Variables:
-        wanted = {one.id for one in devices}
+        wanted = {device.id for device in devices}
         given = [card for card in self._cards if card.device.id in wanted]
         renumbered = [replace(card, index=str(index)) for index, card in enumerate(given)]
         return mask_among(renumbered, devices) | _NO_RUNTIME_MASK
@@ -174,10 +176,10 @@ class Nvidia(Vendor):
         """A container numbers the GPUs that it has from 0, so ask which those are."""
         result = run([self.program, *_QUERY])
         if not result.ok:
-            return self.container_variables(devices) if only_these else _mask(one.id for one in devices)
+            return self.container_variables(devices) if only_these else _mask(device.id for device in devices)
         cards = parse(result, read_cards)
         seen = {card.device.id for card in cards}
-        if missing := [one.label for one in devices if one.id not in seen and not one.mig_instance]:
+        if missing := [device.label for device in devices if device.id not in seen and not device.mig_instance]:
             raise StageError(
                 f"the stage leased {', '.join(missing)}, which the container does not have. Start it with all GPUs, "
                 f"or limit the choice to its own in the shell: CUDA_VISIBLE_DEVICES={','.join(sorted(seen))}"
@@ -186,6 +188,6 @@ class Nvidia(Vendor):
 
     def container_options(self, devices: Sequence[Device], engine: Engine) -> list[str]:
         if engine == "podman":
-            return [f"--device=nvidia.com/gpu={one.id}" for one in devices]
+            return [f"--device=nvidia.com/gpu={device.id}" for device in devices]
         # Docker reads the value as CSV, so the quotes belong to it.
-        return ["--gpus", f'"device={",".join(one.id for one in devices)}"']
+        return ["--gpus", f'"device={",".join(device.id for device in devices)}"']

@@ -43,14 +43,14 @@ class Queue:
 
     def ahead(self) -> list[Ticket]:
         """The jobs that came before this one and still wait, in order."""
-        tickets = [one for one in self._tickets() if abs(time.time() - one.renewed) < SILENCE_SECONDS]
-        earlier = [one for one in tickets if self._place is None or one.number < self._place[1]]
-        return sorted(earlier, key=lambda one: one.number)
+        tickets = [ticket for ticket in self._tickets() if abs(time.time() - ticket.renewed) < SILENCE_SECONDS]
+        earlier = [ticket for ticket in tickets if self._place is None or ticket.number < self._place[1]]
+        return sorted(earlier, key=lambda ticket: ticket.number)
 
     def stay(self, keys: Iterable[str], holder: str) -> None:
         """Join at the end, or keep the place."""
         if self._place is None:
-            number = 1 + max((one.number for one in self._tickets()), default=0)
+            number = 1 + max((ticket.number for ticket in self._tickets()), default=0)
             self._place = self._take_a_file(), number
         lock, number = self._place
         ticket = Ticket(number, frozenset(keys), locks.printable(holder), time.time())

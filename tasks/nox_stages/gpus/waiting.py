@@ -42,7 +42,7 @@ class LeaseAttempt(Struct):
 
     def state(self) -> object:
         """What must change for the wait to be reported again. A drifting memory figure is not part of it."""
-        return {one.id: claim for one, claim in self.claims.items()}, {one.id for one in self.busy}
+        return {device.id: claim for device, claim in self.claims.items()}, {device.id for device in self.busy}
 
 
 class Waiter(Struct, frozen=True):
@@ -103,7 +103,7 @@ class Waiter(Struct, frozen=True):
                     attempt.claims[device] = f"leased by {refused.holder()}"
                 elif device.processes or (device.percent_used or 0) > self.request.max_memory_used:
                     attempt.busy.append(device)
-                elif first := next((one for one in ahead if not one.keys.isdisjoint(device.lease_keys)), None):
+                elif first := next((ticket for ticket in ahead if not ticket.keys.isdisjoint(device.lease_keys)), None):
                     attempt.claims[device] = f"kept for {locks.printable(first.holder)}, which has waited longer"
                 else:
                     free[device] = files

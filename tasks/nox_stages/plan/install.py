@@ -67,12 +67,14 @@ def plan_install(project: Project, variant: Variant, label: str | None = None, *
     )
     name = [f"py{slug(variant.python)}" if variant.python else "py", variant.deps]
     if stage.source or _install_identity(stage) != _install_identity(settings.defaults):
-        first = min(sharing, key=lambda one: (one.variant.python, one.variant.deps) != (variant.python, variant.deps))
+        first = min(
+            sharing, key=lambda other: (other.variant.python, other.variant.deps) != (variant.python, variant.deps)
+        )
         name += _name_after(first, settings)
     if install.inherit_packages:
         name.append("inherited")
     tools = ["pytest", "coverage[toml]"]
-    if any(uses_xdist(one.stage) for one in sharing):
+    if any(uses_xdist(other.stage) for other in sharing):
         tools.append("pytest-xdist")
     wants_highest = dep_set.resolution == "highest"
     return InstallPlan(
@@ -109,7 +111,7 @@ def _name_after(row: Row, settings: Settings) -> list[str]:
         return dict(one.variant.matrix) | {"w": one.variant.world_size, "on": one.label}
 
     ours, needed = point(row), list(point(row))
-    others = [point(one) for one in settings.rows[row.name] if not _can_share(one.stage, row.stage)]
+    others = [point(other) for other in settings.rows[row.name] if not _can_share(other.stage, row.stage)]
     others = [other for other in others if other != ours]  # `python` and `deps` are in the name already
     for axis in reversed(ours):
         rest = [name for name in needed if name != axis]

@@ -24,7 +24,7 @@ from nox_stages.settings.model import Stage
 from nox_stages.settings.settings import Row
 from nox_stages.util.errors import StageError
 from nox_stages_agent import redact
-from nox_stages_agent.protocol.job import FREE_PORT, SEED_VARIABLE, Selection, StageTests
+from nox_stages_agent.protocol.job import FREE_PORT, SEED_VARIABLE, StageFilter, StageTests
 
 # With `preload`, this many seeds in a row have one hash seed, since only a new interpreter can have another.
 SEEDS_PER_HASH_SEED = 10
@@ -83,7 +83,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     folder: Path  # the project's, or the checkout of its `source`
     args: list[str]  # pytest's arguments, or the whole command
     commands: dict[str, list[str]]  # those of `commands` that are to run; `args` is the first, or the request's
-    selection: Selection | None
+    stage_filter: StageFilter | None
     cov: CovOptions
 
     @property
@@ -165,7 +165,7 @@ def _user_args(stage: Stage, folder: Path, args: Sequence[str]) -> list[str]:
     return [_from_cwd(stage, arg) if is_test(previous, arg) else arg for previous, arg in pairwise(["", *args])]
 
 
-def _pytest_args(project: Project, row: Row, options: Options, folder: Path) -> tuple[list[str], Selection]:
+def _pytest_args(project: Project, row: Row, options: Options, folder: Path) -> tuple[list[str], StageFilter]:
     name, stage, own = row.name, row.stage, selection.own_tests(project, row)
     if own is None:
         raise StageError(
@@ -187,7 +187,7 @@ def _pytest_args(project: Project, row: Row, options: Options, folder: Path) -> 
     never = [] if stage.source else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
     never += [path for path in stage.ignore if "::" in path or "*" not in path]
     others = list(map(from_cwd, selection.claimed_by_others(project, row)))
-    chosen = Selection(own, others, [_from_cwd(stage, path) for path in never], given)
+    chosen = StageFilter(own, others, [_from_cwd(stage, path) for path in never], given)
     return [*args, *stage.pytest_args, *given], chosen
 
 
@@ -309,7 +309,7 @@ def make_plan(project: Project, request: PlanRequest) -> Plan:
         folder=folder,
         args=args,
         commands=commands,
-        selection=chosen,
+        stage_filter=chosen,
         cov=pytest_config.cov_options(pytest_args),
     )
 

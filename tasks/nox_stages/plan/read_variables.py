@@ -104,11 +104,11 @@ class _Checkout:
 
         named = from_root(self.commands.split())
         self.reads: dict[str, set[str]] = {}  # by file
-        self._has_tests = has_tests and plan.selection is not None
+        self._has_tests = has_tests and plan.stage_filter is not None
         self._root, self.paths = root, _searched_files(paths, named)
         self._tests: list[str] = []
         self._other_tests: list[str] = []
-        if has_tests and (chosen := plan.selection):
+        if has_tests and (chosen := plan.stage_filter):
             self._tests = from_root(chosen.own.paths or ["."])
             self._other_tests = from_root(path for other in chosen.others if not other.marker for path in other.paths)
         elif re.search(r"\b(pytest|unittest)\b", self.commands):

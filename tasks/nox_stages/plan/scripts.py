@@ -14,8 +14,12 @@ def chosen(name: str, stage: Stage, args: Sequence[str], only: Sequence[str] | N
         hint = did_you_mean(args[0], scripts) or f" Its commands are {', '.join(scripts)}."
         raise StageError(f'{name} has no command "{args[0]}".{hint}')
     wanted = args[:count] or only or scripts
-    if gone := [one for one in wanted if one not in scripts]:
+    if gone := [script_name for script_name in wanted if script_name not in scripts]:
         raise StageError(
             f"{name} no longer has the command {gone[0][:100]!r}. Name those to run, or check out the run's commit."
         )
-    return {one: [*script.command, *args[count:]] for one, script in scripts.items() if one in wanted}
+    return {
+        script_name: [*script.command, *args[count:]]
+        for script_name, script in scripts.items()
+        if script_name in wanted
+    }

@@ -55,7 +55,7 @@ def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
     if own is None or stage.source or (name != "unit" and (own.paths or "marker" in row.written)):
         return []
     claimed = []
-    for other in (one for other_name in DEFAULT_STAGES[1:] for one in project.settings.distinct_rows(other_name)):
+    for other in (other for other_name in DEFAULT_STAGES[1:] for other in project.settings.distinct_rows(other_name)):
         tests = own_tests(project, other)
         if tests is None or other.stage.source:
             continue
@@ -108,8 +108,10 @@ def _may_contain_tests(path: Path, config: PytestConfig, args: Sequence[str]) ->
         return any(arg.startswith(("--nbval", "--nbmake")) for arg in args)
     if path.name == "conftest.py" and path.is_file():
         collects = "def pytest_collect_file" in files.read_text(path, errors="replace")
-        return collects and any(one.is_file() and one.suffix not in (".py", ".pyc") for one in path.parent.rglob("*"))
-    if patterns := list(filter(path.match, (one for one in config.python_files if Path(one).parts))):
+        return collects and any(
+            entry.is_file() and entry.suffix not in (".py", ".pyc") for entry in path.parent.rglob("*")
+        )
+    if patterns := list(filter(path.match, (pattern for pattern in config.python_files if Path(pattern).parts))):
         # A name such as `test_*.py` is meant for tests, even while the file is empty. `*_test.py` may be a helper's.
         if not all(pattern.startswith("*") for pattern in patterns):
             return True

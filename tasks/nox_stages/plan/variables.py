@@ -128,7 +128,7 @@ def _framework_variables(shell: Mapping[str, str]) -> Variables:
     """The ML frameworks' variables, without tokens and without the cache folders that each stage has for itself."""
     excluded = matching(shell, [*_NOT_FRAMEWORK_PATTERNS, *BLOCKED_PATTERNS])
     found = _layer(matching(shell, FRAMEWORK_PATTERNS), FRAMEWORKS)
-    return {name: one for name, one in found.items() if not one.secret and name not in excluded}
+    return {name: variable for name, variable in found.items() if not variable.secret and name not in excluded}
 
 
 def _read_layer(shell: Mapping[str, str], names: Iterable[str]) -> Variables:
@@ -157,16 +157,20 @@ def build(
     offered = {name: value for name, value in shell.items() if name not in outer and not why_reserved(name, stage)}
     listed = _framework_variables(offered) | _layer(matching(offered, BACKEND_PATTERNS), BACKENDS)
     listed |= _layer(matching(offered, GENERAL_PATTERNS), SHELL)
-    open_ended = {name: one for name, one in stage.env.items() if isinstance(one, Extension)}
+    open_ended = {name: value for name, value in stage.env.items() if isinstance(value, Extension)}
     listed |= _layer(matching(offered, [*stage.inherit_env, *open_ended]), INHERITED)
     # A list of folders describes the machine, so in a container the image's own is extended.
-    lists = [name for name, one in open_ended.items() if one.prepend or one.append]
+    lists = [name for name, value in open_ended.items() if value.prepend or value.append]
     listed |= _layer(matching(offered, [*MACHINE_PATTERNS, *lists]), MACHINE)
     passed = _layer(matching(offered, stage.pass_env), PASSED)
     if stage.source:  # its tests are someone else's code
-        listed = {name: one for name, one in listed.items() if not one.secret and name != "SSH_AUTH_SOCK"}
+        listed = {
+            name: variable for name, variable in listed.items() if not variable.secret and name != "SSH_AUTH_SOCK"
+        }
     # A wide pattern such as "*" must not turn PATH into a secret, or carry it into a container.
-    passed = {name: one for name, one in passed.items() if name not in listed or listed[name].origin != MACHINE}
+    passed = {
+        name: variable for name, variable in passed.items() if name not in listed or listed[name].origin != MACHINE
+    }
     variables = _read_layer(offered, read) | _layer(defaults, DEFAULT) | listed | passed
     stage_env = own.get("env", {})
     assert isinstance(stage_env, dict)
@@ -178,16 +182,20 @@ def build(
             variables |= _layer(table, f"backend-env.{backend}")
     variables |= _layer(given, GIVEN)
     variables |= _layer({name: value for name, value in reserved.items() if value is not None}, RESERVED)
-    return {name: one for name, one in sorted(variables.items()) if reserved.get(name, "") is not None}
+    return {name: variable for name, variable in sorted(variables.items()) if reserved.get(name, "") is not None}
 
 
 def extensions(stage: Stage, variables: Variables, resolve: Callable[[str], str]) -> dict[str, list[list[str]]]:
     """What `env` puts before and after each list variable's value, unless a later layer has replaced that."""
-    replaced = {name for name, one in variables.items() if one.origin == GIVEN or one.origin.startswith("backend-env")}
+    replaced = {
+        name
+        for name, variable in variables.items()
+        if variable.origin == GIVEN or variable.origin.startswith("backend-env")
+    }
     return {
-        name: [list(map(resolve, one.prepend)), list(map(resolve, one.append))]
-        for name, one in stage.env.items()
-        if isinstance(one, Extension) and (one.prepend or one.append) and name not in replaced
+        name: [list(map(resolve, value.prepend)), list(map(resolve, value.append))]
+        for name, value in stage.env.items()
+        if isinstance(value, Extension) and (value.prepend or value.append) and name not in replaced
     }
 
 
@@ -217,13 +225,13 @@ def passable(stage: Stage, shell: Mapping[str, str], variables: Variables) -> se
 
 def left_out(shell: Mapping[str, str], variables: Variables) -> list[str]:
     """The shell's variables that would have changed the run, and those to which the settings give another value."""
-    from_settings = {name for name, one in variables.items() if one.origin not in (GIVEN, RESERVED, DEFAULT)}
+    from_settings = {name for name, variable in variables.items() if variable.origin not in (GIVEN, RESERVED, DEFAULT)}
     watched = matching(shell, BLOCKED_PATTERNS).keys() | (from_settings & shell.keys())
     return sorted(name for name in watched if name not in variables or variables[name].value != shell[name])
 
 
 def values(variables: Variables) -> dict[str, str]:
-    return {name: one.value for name, one in variables.items()}
+    return {name: variable.value for name, variable in variables.items()}
 
 
 def named_secrets(stages: Iterable[Stage], shell: Mapping[str, str]) -> list[str]:

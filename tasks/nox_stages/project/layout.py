@@ -148,7 +148,12 @@ def in_checkout(
 def shipped_tooling(project: Project, installed: InstalledProject) -> list[Path]:
     """What a wheel has, and `in_checkout` may leave out for its name. pytest takes tests from the checkout."""
     names = installed.names().intersection(_TOOLING) - {"test", "tests"}
-    found = (root / one for root in _package_roots(project) for name in sorted(names) for one in (name, f"{name}.py"))
+    found = (
+        root / candidate
+        for root in _package_roots(project)
+        for name in sorted(names)
+        for candidate in (name, f"{name}.py")
+    )
     return list(filter(Path.exists, found))
 
 

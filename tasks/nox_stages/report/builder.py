@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nox_stages.plan.invocation import Invocation
 from nox_stages.report import changes, combine, document, figures, grid, page, summary, thresholds, timeline
-from nox_stages.report.changes import Changes, DiffBase
+from nox_stages.report.changes import ChangedLines, DiffBase
 from nox_stages.report.document import Document, Section
 from nox_stages.report.figures import Figures
 from nox_stages.report.inspection import Inspection
@@ -26,7 +26,7 @@ class ReportBuilder:
         self._invocation, self._project, self._inspection = invocation, project, inspection
         self._folder, self._target = project.results / "report.part", combine.report_folder(project)
         self._figures: Figures | None = None
-        self._changes: Changes | None = None
+        self._changes: ChangedLines | None = None
         self._missed: list[str] = []
         self.errors: list[str] = []  # why there are no figures
         files.make_ignored_folder(project.results)

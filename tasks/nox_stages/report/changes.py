@@ -29,7 +29,7 @@ class ChangedFile(msgspec.Struct, frozen=True):
     missing: list[int]
 
 
-class Changes(msgspec.Struct, frozen=True):
+class ChangedLines(msgspec.Struct, frozen=True):
     """The changed statements of the files in the report."""
 
     since: str
@@ -88,7 +88,7 @@ class _SinceBase(GitDiffTool):  # type: ignore[misc]
         return [name for name in names.split("\0") if name in self._measured]
 
 
-def since(root: Path, base: DiffBase, measured: dict[str, FileReport]) -> Changes:
+def since(root: Path, base: DiffBase, measured: dict[str, FileReport]) -> ChangedLines:
     tool = _SinceBase(root, measured)
     diff, untracked = GitDiffReporter(base.commit, tool), set(tool.untracked())
     changed = {}
@@ -100,4 +100,4 @@ def since(root: Path, base: DiffBase, measured: dict[str, FileReport]) -> Change
             raise StageError(f"the changes since {base.name} cannot be read: {error}") from None
         if lines & (covered | missing):
             changed[name] = ChangedFile(sorted(lines & covered), sorted(lines & missing))
-    return Changes(base.name, changed)
+    return ChangedLines(base.name, changed)

@@ -66,7 +66,10 @@ def _blocks(project: Project, text: str, by_rank: Sequence[FailureDetail] = ()) 
         return _FRAME_RULE.sub("_ _ _", strip_escapes(text)).replace(f'File "{project.root}{os.sep}', 'File "').rstrip()
 
     details = by_rank or [FailureDetail(text)]
-    return [Block(format_ranks(one.ranks) if one.ranks else "", one.heading, tidied(one.text)) for one in details]
+    return [
+        Block(format_ranks(detail.ranks) if detail.ranks else "", detail.heading, tidied(detail.text))
+        for detail in details
+    ]
 
 
 def _command(project: Project, stored: StoredRun, test: TestResult | None) -> str:
@@ -79,7 +82,9 @@ def _command(project: Project, stored: StoredRun, test: TestResult | None) -> st
         return store.command_to_repeat(run)
     args = [re.sub(r" #\d+$", "", test.id)]  # the mark of an id that was collected twice
     path = file_of(test.id)
-    if not os.path.exists(project.root / path) and any(os.path.exists(one / path) for one in project.root.parents):
+    if not os.path.exists(project.root / path) and any(
+        os.path.exists(parent / path) for parent in project.root.parents
+    ):
         args = ["--stage-failed"]  # ids start from pytest's rootdir, and arguments do not
     if run.inputs.host:
         args.append("--stage-host")

@@ -9,7 +9,7 @@ import msgspec
 
 from nox_stages.project.project import Project
 from nox_stages.report import failures, gpu_chart, source_pages, summary, timeline
-from nox_stages.report.changes import Changes
+from nox_stages.report.changes import ChangedLines
 from nox_stages.report.document import Section
 from nox_stages.report.failures import Failure
 from nox_stages.report.figures import Figures
@@ -38,7 +38,7 @@ class PageContents(msgspec.Struct, frozen=True):
     grids: list[Grid]
     not_run: list[str]
     figures: Figures | None
-    changes: Changes | None
+    changes: ChangedLines | None
 
 
 class _Group(msgspec.Struct, frozen=True):

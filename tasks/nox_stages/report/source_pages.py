@@ -10,7 +10,7 @@ from nox_stages.affected import line_index
 from nox_stages.coverage_data.sources import decode, read_source
 from nox_stages.project.project import Project
 from nox_stages.report import pieces
-from nox_stages.report.changes import Changes
+from nox_stages.report.changes import ChangedLines
 from nox_stages.report.figures import Figures
 from nox_stages.report.packages import FileReport, LineCounts
 from nox_stages.results.record import Run
@@ -63,7 +63,7 @@ def write(
     folder: Path,
     templates: jinja2.Environment,
     figures: Figures,
-    changes: Changes | None,
+    changes: ChangedLines | None,
     runs: list[Run],
 ) -> None:
     template, tests_by_line = templates.get_template("source.html"), line_index.load(project, runs)

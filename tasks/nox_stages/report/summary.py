@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from nox_stages.known_failures.failures import entry_warning
-from nox_stages.report.changes import Changes
+from nox_stages.report.changes import ChangedLines
 from nox_stages.report.document import Section, Table
 from nox_stages.report.figures import Figures
 from nox_stages.report.grid import Grid, listed_runs
@@ -39,14 +39,18 @@ def percent(part: float, whole: float) -> str:
     return f"{min(max(share, 0.1), 99.9) if 0 < share < 100 else share:.1f}%"
 
 
-def headline(inspection: Inspection, figures: Figures | None, changes: Changes | None, *, is_under: bool) -> Headline:
+def headline(
+    inspection: Inspection, figures: Figures | None, changes: ChangedLines | None, *, is_under: bool
+) -> Headline:
     statuses = {stored.run.status for stored in inspection.readable}
     tone: Tone
     if "failed" in statuses:
         verdict, tone = "Tests failed", "bad"
     elif any(test.outdated for stored in inspection.readable for test in stored.run.tests):
         verdict, tone = "Some results are outdated", "warn"
-    elif "passed" in statuses and any(one.run.narrowed and not one.run.completed for one in inspection.readable):
+    elif "passed" in statuses and any(
+        stored.run.narrowed and not stored.run.completed for stored in inspection.readable
+    ):
         verdict, tone = "The tests that ran passed", "warn"
     elif "passed" in statuses:
         verdict, tone = "Tests passed", "warn" if inspection.problems else "good"
@@ -118,7 +122,10 @@ def artifacts(runs: list[StoredRun]) -> list[Section]:
     kept = (stored for stored in runs if stored.run.artifacts)
     return listing(
         "Artifacts",
-        [f"runs/{one.folder.name}/{store.ARTIFACTS} - {plural(len(one.run.artifacts), 'file')}" for one in kept],
+        [
+            f"runs/{stored.folder.name}/{store.ARTIFACTS} - {plural(len(stored.run.artifacts), 'file')}"
+            for stored in kept
+        ],
     )
 
 
@@ -226,7 +233,7 @@ def _by_package(figures: Figures) -> Section:
     return Section("Coverage by package", Table(header, rows, caption))
 
 
-def changes_caption(changes: Changes) -> str:
+def changes_caption(changes: ChangedLines) -> str:
     if not changes.statements:
         return f"No measured statement has changed since {changes.since}."
     return (
@@ -235,7 +242,7 @@ def changes_caption(changes: Changes) -> str:
     )
 
 
-def _changed_lines(changes: Changes) -> Section:
+def _changed_lines(changes: ChangedLines) -> Section:
     title, caption = "Coverage of changed lines", changes_caption(changes)
     if not changes.files:
         return Section(title, items=[caption])
@@ -248,6 +255,6 @@ def _changed_lines(changes: Changes) -> Section:
     return Section(title, Table(["file", "not executed", "changed", "covered"], rows, caption, text_columns=2))
 
 
-def coverage(figures: Figures | None, changes: Changes | None) -> list[Section]:
+def coverage(figures: Figures | None, changes: ChangedLines | None) -> list[Section]:
     sections = [_by_package(figures)] if figures else []
     return [*sections, _changed_lines(changes)] if changes else sections

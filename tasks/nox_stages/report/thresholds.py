@@ -3,7 +3,7 @@
 import math
 
 from nox_stages.coverage_data.compat import is_under_threshold
-from nox_stages.report.changes import Changes
+from nox_stages.report.changes import ChangedLines
 from nox_stages.report.figures import Figures
 from nox_stages.settings.model import Report
 
@@ -14,7 +14,7 @@ def _under(what: str, percent: float, threshold: float) -> str:
     return f"{what} is {math.floor(percent * 100) / 100:g}%, under the threshold of {threshold:g}%"
 
 
-def missed(settings: Report, figures: Figures | None, changes: Changes | None, *, with_diff: bool) -> list[str]:
+def missed(settings: Report, figures: Figures | None, changes: ChangedLines | None, *, with_diff: bool) -> list[str]:
     """A message for each threshold that is not met."""
     if figures is None:
         configured = {

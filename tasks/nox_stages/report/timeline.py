@@ -30,7 +30,7 @@ class Timeline(msgspec.Struct, frozen=True):
 
 def _longest(runs: list[Run]) -> list[Run]:
     chosen = heapq.nlargest(_MAX_RUNS, (run for run in runs if run.timeline), key=lambda run: run.duration)
-    return [run for run in runs if any(run is one for one in chosen)]
+    return [run for run in runs if any(run is other for other in chosen)]
 
 
 def _spans(run: Run, scale: float) -> list[Span]:

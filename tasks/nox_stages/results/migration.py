@@ -35,7 +35,7 @@ def migrated(run: Run) -> Run:
     if run.id_parts:
         return run
     tests = (
-        replace(test, attempts=tuple(replace(one, details=_details(one.text)) for one in test.attempts))
+        replace(test, attempts=tuple(replace(attempt, details=_details(attempt.text)) for attempt in test.attempts))
         for test in run.tests
     )
     problems = (replace(problem, details=_details(problem.text)) for problem in run.problems)

@@ -41,7 +41,7 @@ def is_described(project: Project, run: Run) -> bool:
         return False
     variant, variants = variant_of(run), settings.variants(run.stage)
     return variant in variants or (
-        run.overridden and any((one.deps, one.matrix) == (variant.deps, variant.matrix) for one in variants)
+        run.overridden and any((other.deps, other.matrix) == (variant.deps, variant.matrix) for other in variants)
     )
 
 

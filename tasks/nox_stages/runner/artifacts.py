@@ -51,7 +51,7 @@ def _matches(root: Path, pattern: str, ours: list[Path]) -> Iterator[Path]:
 
 
 def _has_secret(path: Path, redactor: Redactor) -> bool:
-    secrets = [one.encode(errors="surrogateescape") for one in redactor.spellings]
+    secrets = [spelling.encode(errors="surrogateescape") for spelling in redactor.spellings]
     tail, longest = b"", max(map(len, secrets), default=0)
     with path.open("rb") as file:
         while secrets and (chunk := file.read(files.MEGABYTE)):

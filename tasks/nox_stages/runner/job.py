@@ -62,7 +62,7 @@ def build(
         prepend["PYTHONPATH"] = place.inside(place.agent / "hook")
     launcher = launchers.of(stage)
     removed = [name for name, value in plan.request.resource_variables.items() if value is None]
-    from_settings = {name for name, one in plan.variables.items() if not one.from_shell}
+    from_settings = {name for name, variable in plan.variables.items() if not variable.from_shell}
     extend = plan.extensions(place.inside)
     entry = _entry(context, launcher_place)
     launcher_env = entry.env if entry else env
@@ -103,7 +103,7 @@ def build(
         may_narrow=selection.may_narrow,
         drops_missing=selection.kind == "failed",
         known=known,
-        selection=plan.selection and plan.selection._replace(colour=console.has_colour()),
+        selection=plan.stage_filter and plan.stage_filter._replace(colour=console.has_colour()),
         measure=scope.measure(context),
         hook_in_path=environment.activation.hook_on_pythonpath,
         preload=preload,

@@ -24,7 +24,7 @@ def _why_not(context: StageContext) -> str | None:
     if not system.LINUX and context.place.shares_host_programs:
         return "forking is only safe on Linux"
     if not launchers.of(plan.stage).allows_preload:
-        able = launchers.names_where(lambda one: one.allows_preload and one.lockstep, "or")
+        able = launchers.names_where(lambda launcher: launcher.allows_preload and launcher.lockstep, "or")
         return f"{plan.stage.launcher} starts the ranks, and only {able} can fork them"
     if plan.stage.workers and not plan.ranks:
         return "xdist starts its workers itself"
@@ -43,7 +43,7 @@ def open_pool(context: StageContext, *, quick_exit: bool) -> Iterator[Pool]:
         address = f"\0nox-stages-{os.urandom(12).hex()}"  # abstract, as a path may be too long for a socket
         with Supervisor(place, {}) as supervisor:
             supervisor.order(events.KeepWarm(address, place.inside(place.project.work_dir)))
-            answer = next(one for one in supervisor.messages() if not isinstance(one, events.Alive))
+            answer = next(message for message in supervisor.messages() if not isinstance(message, events.Alive))
             if isinstance(answer, events.StageProblem):
                 raise StageError(f"{answer.message}. Remove `preload`, or pass --stage-no-preload.")
             own = sorted(layout.names()) if layout else []

@@ -40,7 +40,9 @@ def _rewrite(path: Path, run: Run, copies: list[Path], prefix: str | None) -> No
     """The outcomes are the run's. Names, attributes and captured output are kept from each launch's `copies`."""
     root, theirs = junit.tree(run), _suites(copies)
     [suite] = root
-    cases = {(case.get("classname"), case.get("name")): case for one in theirs for case in one.iter("testcase")}
+    cases = {
+        (case.get("classname"), case.get("name")): case for original in theirs for case in original.iter("testcase")
+    }
     for case in suite:
         if prefix:
             case.set("classname", f"{prefix}.{case.get('classname')}")
@@ -54,7 +56,7 @@ def _rewrite(path: Path, run: Run, copies: list[Path], prefix: str | None) -> No
     suite.set("name", theirs[0].get("name", "pytest") if theirs else "pytest")
     suite.attrib |= junit.counts(suite)
     properties = {
-        tuple(one.attrib.items()): one for original in theirs for one in original.findall("properties/property")
+        tuple(entry.attrib.items()): entry for original in theirs for entry in original.findall("properties/property")
     }
     if properties:
         suite.insert(0, Element("properties"))

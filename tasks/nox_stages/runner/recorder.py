@@ -207,7 +207,7 @@ class Recorder:
             shown = unexcused or failed or list(by_rank.values())
             earlier = self._attempts.get(test, [])
             if unexcused:
-                counts = not any(one.outcome == "failed" and not one.known for one in earlier)
+                counts = not any(attempt.outcome == "failed" and not attempt.known for attempt in earlier)
             else:  # every launch and every shard sees the file, and one is enough to count it
                 counts = not earlier and (not shard or shard[0] == 1)
             if counts:
@@ -295,7 +295,9 @@ class Recorder:
 
     def repeats_tests(self) -> bool:
         """Whether several processes ran the same test at once, as under xdist's `--dist=each`."""
-        return any(len({one.launch for one in attempts}) < len(attempts) for attempts in self._attempts.values())
+        return any(
+            len({attempt.launch for attempt in attempts}) < len(attempts) for attempts in self._attempts.values()
+        )
 
     def _missing_files(self, planned: Sequence[str]) -> list[str]:
         """Those that a replayed record names, and that are gone."""
@@ -304,7 +306,7 @@ class Recorder:
             return []
         files = [name for name in wanted.only or () if "::" not in name and name != "."]
         present = {holder for test in planned for holder in holders_of(test)} if files else set()
-        return [one for one in files if one not in present]
+        return [name for name in files if name not in present]
 
     def _result(self, test: str) -> TestResult:
         result = verdict.combine_attempts(self._redactor.test_id(test), self._attempts.get(test, ()))

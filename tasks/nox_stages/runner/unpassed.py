@@ -30,9 +30,9 @@ def advice(unpassed: tuple[UnforwardedVariable, ...], name: str, stage: Stage) -
     messages = []
     passed = [pattern for pattern in stage.pass_env if pattern not in stage.ci.secrets]
     for key, present, secret in (("inherit-env", stage.inherit_env, False), ("pass-env", passed, True)):
-        if group := [one for one in unpassed if one.secret == secret]:
-            listed = ", ".join(f"{one.name} (read by {one.read_by})" for one in group)
-            line = f"{key} = {json.dumps([*present, *(one.name for one in group)])}"
+        if group := [variable for variable in unpassed if variable.secret == secret]:
+            listed = ", ".join(f"{variable.name} (read by {variable.read_by})" for variable in group)
+            line = f"{key} = {json.dumps([*present, *(variable.name for variable in group)])}"
             messages.append(
                 f"set in the shell but not passed to {name}: {listed}. "
                 f"To pass {'them' if group[1:] else 'it'}, set {line} in [{TABLE}.stages.{name}]"

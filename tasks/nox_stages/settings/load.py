@@ -117,11 +117,13 @@ class _Rows:
 
     def make(self) -> list[Row]:
         combinations = self.matrix.combinations()
-        runners = {one.point["runner"] for one in combinations} - {None}
+        runners = {combination.point["runner"] for combination in combinations} - {None}
         typed({"ci": {"runners": list(map(list, runners))}}, Stage, self._where)
         lists = {}
         for axis in ("python", "deps", "world-size"):
-            values = list({repr(one.point[axis]): one.point[axis] for one in combinations}.values())
+            values = list(
+                {repr(combination.point[axis]): combination.point[axis] for combination in combinations}.values()
+            )
             written = self._table.get(axis)
             # One that only follows an axis of the project's own is none itself.
             if isinstance(written, list) or (values[1:] and "{matrix." not in str(written)):
@@ -130,7 +132,7 @@ class _Rows:
                         f"{self._where}: only some rows of the matrix have a `{axis}`. Set that key for the others."
                     )
                 lists[axis] = values
-        return [self._row(one, lists) for one in combinations]
+        return [self._row(combination, lists) for combination in combinations]
 
     def _row(self, combination: Combination, lists: RawTable) -> Row:
         point, written = combination.point, self._own

@@ -114,7 +114,7 @@ def check(table: RawTable, where: str) -> None:
     if len({name.replace("-", "_") for name in own_axes(table)}) < len(own_axes(table)):
         raise StageError(f"{where}.matrix: two axes differ only in - and _. Rename one.")
     for axis, key in BUILT_IN.items():
-        names = ["+".join(one) if isinstance(one, tuple) else one for one in _values_of(table, axis)]
+        names = ["+".join(value) if isinstance(value, tuple) else value for value in _values_of(table, axis)]
         if len(set(names)) < len(names):
             raise StageError(f"{where}.{key}: lists a value twice")
     for name in _LISTS:
@@ -206,16 +206,16 @@ class Matrix:
             named, keys = self._split("include", number, row)
             if not named:
                 raise StageError(f"{self._where}.matrix.include, row {number}: {self._no_axis(keys)}")
-            if not any(_matches(named, one.point) for one in found):
+            if not any(_matches(named, combination.point) for combination in found):
                 points = list(self._points(self._as_listed(named)))
                 found += [Combination(point, []) for point in without_excluded(points) or points]
                 self._check_size(len(found))
             rows.append((named, keys))
         # Only now, so that a row's keys also reach the combinations that later rows add.
-        for (named, keys), one in product(rows, found):
-            if keys and _matches(named, one.point):
-                one.keys.append(keys)
-                one.is_for_runner |= "runner" in named
+        for (named, keys), combination in product(rows, found):
+            if keys and _matches(named, combination.point):
+                combination.keys.append(keys)
+                combination.is_for_runner |= "runner" in named
         if not found:
             raise StageError(f"{self._where}.matrix.exclude leaves nothing to run")
         return found

@@ -130,12 +130,15 @@ class Stage(Table, frozen=True, kw_only=True):
 
     @property
     def scripts(self) -> dict[str, Script]:
-        return {name: one if isinstance(one, Script) else Script(command=one) for name, one in self.commands.items()}
+        return {
+            name: script if isinstance(script, Script) else Script(command=script)
+            for name, script in self.commands.items()
+        }
 
     @property
     def plain_env(self) -> dict[str, str]:
         """`env` where the shell sets nothing, without the lists that it extends."""
-        values = {name: one if isinstance(one, str) else one.default for name, one in self.env.items()}
+        values = {name: value if isinstance(value, str) else value.default for name, value in self.env.items()}
         return {name: value for name, value in values.items() if value is not None}
 
     @property

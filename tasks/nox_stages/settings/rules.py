@@ -146,18 +146,21 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
     if stage.world_size is True:
         yield "world-size", 'must be a number of ranks, a list of them, "devices" or false'
     if stage.world_size is False and stage.in_lockstep:
-        names = launchers.names_where(lambda one: not one.lockstep, "or")
+        names = launchers.names_where(lambda launcher: not launcher.lockstep, "or")
         yield "world-size", f"false is valid only with launcher = {names}; {stage.launcher} needs a number of ranks"
     if stage.world_size == "devices" and not stage.devices:
         yield "world-size", '"devices" follows the key `devices`, which is not set'
     if stage.in_lockstep and own.get("workers"):
         yield "workers", f"every rank runs every test under {stage.launcher}, so xdist cannot split them. Remove it."
     if "launcher-args" in own and stage.launcher_args and not launchers.of(stage).takes_args:
-        names = launchers.names_where(lambda one: one.takes_args)
+        names = launchers.names_where(lambda launcher: launcher.takes_args)
         yield "launcher-args", f"are for the launchers {names}. Set `launcher`."
     if stage.nodes > 1 and (stage.in_lockstep or "nodes" in own):
         if not launchers.of(stage).multi_node:
-            yield "nodes", f"only the launchers {launchers.names_where(lambda one: one.multi_node)} span machines"
+            yield (
+                "nodes",
+                f"only the launchers {launchers.names_where(lambda launcher: launcher.multi_node)} span machines",
+            )
         sizes = stage.world_size if isinstance(stage.world_size, tuple) else (stage.world_size,)
         if any(isinstance(size, int) and size < stage.nodes for size in sizes):
             yield "world-size", f"counts the ranks of all machines, so it must be at least `nodes` ({stage.nodes})"

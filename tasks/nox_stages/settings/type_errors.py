@@ -19,7 +19,7 @@ def explain(data: object, kind: type[msgspec.Struct], where: str) -> str | None:
 
 def _options(kind: inspect.Type) -> list[inspect.Type]:
     kinds = kind.types if isinstance(kind, inspect.UnionType) else [kind]
-    return [one for one in kinds if not isinstance(one, inspect.NoneType)]
+    return [option for option in kinds if not isinstance(option, inspect.NoneType)]
 
 
 def _error(value: Any, kind: inspect.Type, where: str) -> str | None:
@@ -106,7 +106,7 @@ def _describe(kind: inspect.Type) -> str:
 
 def _hint(value: Any, kind: inspect.Type) -> str:
     choices = [
-        str(one) for option in _options(kind) if isinstance(option, inspect.LiteralType) for one in option.values
+        str(value) for option in _options(kind) if isinstance(option, inspect.LiteralType) for value in option.values
     ]
     if isinstance(value, str) and choices and not value.isdigit():
         return did_you_mean(value, choices)

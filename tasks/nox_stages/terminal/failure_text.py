@@ -40,5 +40,6 @@ def details(results: Sequence[RankResult], locate: Locate) -> list[FailureDetail
 
 def as_text(details: Sequence[FailureDetail]) -> str:
     return "\n\n".join(
-        f"[{format_ranks(one.ranks)}] {one.heading}\n{one.text}".rstrip() if one.ranks else one.text for one in details
+        f"[{format_ranks(detail.ranks)}] {detail.heading}\n{detail.text}".rstrip() if detail.ranks else detail.text
+        for detail in details
     )

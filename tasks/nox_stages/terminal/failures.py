@@ -42,13 +42,15 @@ class FailureLog:
     def add(self, heading: str, headline: str, results: Sequence[RankResult]) -> LoggedFailure:
         # Redacted before it is shortened, which could cut a secret in two.
         details = [
-            replace(one, text=self._redactor.text(one.text), heading=self._redactor.text(one.heading))
-            for one in failure_text.details(results, self._locate)
+            replace(detail, text=self._redactor.text(detail.text), heading=self._redactor.text(detail.heading))
+            for detail in failure_text.details(results, self._locate)
         ]
         text = failure_text.as_text(details)
         self._output.log("failures", f"==== {heading}\n{headline}\n{text}\n\n".encode(errors="backslashreplace"))
         limit, on_screen = (_LONGEST_IN_RECORD, _LONGEST_ON_SCREEN) if self._budget > 0 else (_LONGEST_OVER_BUDGET,) * 2
-        by_rank = tuple(replace(one, text=shortened(one.text, limit // len(details))) for one in details if one.ranks)
+        by_rank = tuple(
+            replace(detail, text=shortened(detail.text, limit // len(details))) for detail in details if detail.ranks
+        )
         kept = shortened(text, limit)
         self._budget -= len(kept) * (2 if by_rank else 1)
         return LoggedFailure(kept, by_rank, f"{headline}\n{shortened(text, on_screen)}".strip("\n"))

@@ -71,15 +71,15 @@ def describe(processes: Sequence[ProcessStack], locate: Locate) -> str:
         if number == 0 and len(group) == 1:
             blocks.append(f"Stack (most recent call last):\n{text}")
             continue
-        ranks = [int(one.rank) for one in group if one.rank.isdigit()]
-        who = format_ranks(ranks) if len(set(ranks)) == len(group) else ", ".join(f"pid {one.pid}" for one in group)
+        ranks = [int(stack.rank) for stack in group if stack.rank.isdigit()]
+        who = format_ranks(ranks) if len(set(ranks)) == len(group) else ", ".join(f"pid {stack.pid}" for stack in group)
         blocks.append(f"Stack of child {who} ({group[0].command[:100]}):\n{text}")
     return "\n".join(blocks)
 
 
 def tidy_crash_report(text: str, locate: Locate) -> str:
     """A dying Python's own report, less pytest's frames and the list of extension modules."""
-    marker = next((one for one in _CRASH_MARKERS if one in text), None)
+    marker = next((marker for marker in _CRASH_MARKERS if marker in text), None)
     if not marker:
         return text
     # Windows also reports exceptions that C code then handles, so the last report is the fatal one.

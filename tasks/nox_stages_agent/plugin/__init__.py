@@ -17,7 +17,7 @@ from nox_stages_agent.compat import pytest_internals
 from nox_stages_agent.plugin.reporter import Reporter
 from nox_stages_agent.plugin.selection import Selector
 from nox_stages_agent.protocol import launch_files
-from nox_stages_agent.protocol.job import PLUGIN, Selection
+from nox_stages_agent.protocol.job import PLUGIN, StageFilter
 from nox_stages_agent.runtime import process
 
 _SELECTOR = pytest.StashKey[Selector]()
@@ -36,7 +36,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Pa
     if process.current is not None:
         process.current.startup.resume_tracing()
     if process.current is not None and os.environ.setdefault(_OWNER, str(os.getpid())) == str(os.getpid()):
-        selection = launch_files.read(process.current.launch, launch_files.SELECTION_FILE, Selection)
+        selection = launch_files.read(process.current.launch, launch_files.SELECTION_FILE, StageFilter)
         early_config.stash[_SELECTOR] = selector = Selector(early_config, parser, selection)
         selector.skip_other_stages_conftests()
         # pytest-cov would pause our measurement, whether the project or another plugin switches it on.

@@ -18,7 +18,7 @@ _POSITIONS = ("order", "run")
 
 
 def _strings(value: object) -> list[str]:
-    return [one for one in (value if isinstance(value, (list, tuple, set)) else [value]) if isinstance(one, str)]
+    return [entry for entry in (value if isinstance(value, (list, tuple, set)) else [value]) if isinstance(entry, str)]
 
 
 def _references(marks: Marks) -> list[str]:

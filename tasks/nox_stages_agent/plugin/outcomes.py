@@ -82,7 +82,9 @@ class TestReports:
         """Remember the lines at which a phase was left early, to compare them between ranks."""
         self.was_called |= call.when == "call"
         if call.excinfo:
-            self.exits.append(" ".join([call.when, *(f"{one.path}:{one.lineno}" for one in call.excinfo.traceback)]))
+            self.exits.append(
+                " ".join([call.when, *(f"{entry.path}:{entry.lineno}" for entry in call.excinfo.traceback)])
+            )
 
     def disregard(self, report: pytest.TestReport) -> None:
         """What went wrong in this phase was not the test's own doing."""
@@ -101,7 +103,7 @@ class TestReports:
         if not report.passed:  # unittest and subtests report failures that raise nothing
             self.exits.append(f"{report.when} {phase.outcome} {phase.line}")
         if not (report.passed or report.failed or report.skipped):  # such as "rerun": another attempt follows
-            failures = (one for one in self._phases if one.outcome == "failed")
+            failures = (phase for phase in self._phases if phase.outcome == "failed")
             self._first_failure = self._first_failure or next(failures, phase)
             self._phases.clear()
             self.attempts += 1

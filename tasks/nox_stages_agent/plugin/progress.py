@@ -26,7 +26,7 @@ class _OpenTest:
         self.is_over = False
 
 
-class Progress:
+class EachTest:
     """A pytest plugin. The supervisor hears of one test at a time: of concurrent ones, the one that began first."""
 
     def __init__(

@@ -15,7 +15,7 @@ from nox_stages_agent.compat import Unsupported, pytest_internals
 from nox_stages_agent.plugin import collection, needs, options, timeouts
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import describe, describe_error, printable
-from nox_stages_agent.plugin.progress import Progress
+from nox_stages_agent.plugin.progress import EachTest
 from nox_stages_agent.plugin.selection import Selector
 from nox_stages_agent.plugin.workers import Workers
 from nox_stages_agent.protocol import pytest_messages as messages
@@ -60,7 +60,7 @@ class Reporter:
         if welcome.lane:
             options.keep_apart(config, welcome.lane, os.path.join(process.launch, JUNIT_FILE) if self._junit else None)
             self._junit = None
-        self._progress = Progress(link, welcome, self._after_test, self._accept)
+        self._progress = EachTest(link, welcome, self._after_test, self._accept)
         for plugin in (self._progress, self._progress.teardown, Workers(config, link, welcome.port)):
             config.pluginmanager.register(plugin, f"nox-stages-{type(plugin).__name__.lower()}")
         if process.usage:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from nox_stages_agent.compat import pytest_internals
-from nox_stages_agent.protocol.job import Selection, StageTests
+from nox_stages_agent.protocol.job import StageFilter, StageTests
 
 # Options by which a user runs less than the stage.
 _NARROWING = "keyword markexpr deselect ignore ignore_glob lf stepwise inifilename override_ini".split()
@@ -27,7 +27,7 @@ def _absolute(argument: str) -> str:
 
 
 class Selector:
-    def __init__(self, config: pytest.Config, parser: pytest.Parser, selection: Selection) -> None:
+    def __init__(self, config: pytest.Config, parser: pytest.Parser, selection: StageFilter) -> None:
         self._config, self._parser, self._selection = config, parser, selection
         self._own = selection.own
         self._others = [StageTests([*map(_absolute, tests.paths)], tests.marker) for tests in selection.others]

@@ -52,7 +52,7 @@ class SharedTeardown:
 
     def has_reported(self, error: BaseException) -> bool:
         """Whether all that went wrong in a phase was raised by a shared teardown."""
-        return all(any(leaf is one for one in self._errors) for leaf in _leaves(error))
+        return all(any(leaf is error for error in self._errors) for leaf in _leaves(error))
 
     def scope_to_blame(self, error: BaseException | None) -> str | None:
         """For a failed teardown that no finalizer of the test itself explains: what else ended in it, if anything.
@@ -116,7 +116,7 @@ class SharedTeardown:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         hooks = session.config.hook
         for hook in (hooks.pytest_sessionfinish, hooks.pytest_terminal_summary, hooks.pytest_unconfigure):
-            if any(_is_in_project(one.function, session.config) for one in hook.get_hookimpls()):
+            if any(_is_in_project(implementation.function, session.config) for implementation in hook.get_hookimpls()):
                 self._standing[hook] = 0
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

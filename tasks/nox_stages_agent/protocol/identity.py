@@ -116,7 +116,7 @@ def _pair(ours: list[CollectedTest], theirs: list[CollectedTest]) -> dict[int, M
         is_told_apart = any(value(one)) and value(one) == value(other) and holders[value(one)] == 1
         return bool(one.parameters) and (one.parameters == other.parameters or is_told_apart)
 
-    return {one: Match(two, is_certain(ours[one], theirs[two])) for one, two in pairs.items()}
+    return {our: Match(two, is_certain(ours[our], theirs[two])) for our, two in pairs.items()}
 
 
 def _pair_by(
@@ -129,7 +129,7 @@ def _pair_by(
     here = _grouped((n for n in range(len(ours)) if n not in done), lambda n: key(ours[n]))
     there = _grouped((n for n in range(len(theirs)) if n not in taken), lambda n: key(theirs[n]))
     equal = ((group, there[name]) for name, group in here.items() if len(group) == len(there[name]))
-    return {one: two for groups in equal for one, two in zip(*groups, strict=True)}
+    return {our: two for groups in equal for our, two in zip(*groups, strict=True)}
 
 
 def may_be_another_member(test: CollectedTest, counterpart: CollectedTest, found: Match) -> bool:

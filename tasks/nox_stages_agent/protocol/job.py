@@ -53,7 +53,7 @@ class StageTests(NamedTuple):
     marker: str | None
 
 
-class Selection(NamedTuple):
+class StageFilter(NamedTuple):
     own: StageTests
     others: list[StageTests]  # tests that belong to other stages
     never: list[str]  # paths and ids that are never collected
@@ -132,7 +132,7 @@ class Job(NamedTuple):
     only: list[str] | None  # the tests to replay
     may_narrow: bool  # whether the user's arguments may choose among `only`
     known: list[KnownFailure]
-    selection: Selection | None
+    selection: StageFilter | None
     measure: CoverageSettings | None
     hook_in_path: bool  # the start-up hook is reached through PYTHONPATH, as nothing may be installed
     extend: Extensions = {}

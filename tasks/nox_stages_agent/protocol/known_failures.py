@@ -87,7 +87,7 @@ class Matcher:
         holders = holders_of(test)
         found = {number for holder in holders for number in self._by_id.get(holder, ())}
         found.update(self._by_parameter.get(parameters, ()))
-        found.update(n for n, pattern in self._patterns if any(matches_glob(pattern, one) for one in holders))
+        found.update(n for n, pattern in self._patterns if any(matches_glob(pattern, holder) for holder in holders))
         holder, function = plain.rsplit("::", 1) if "::" in plain else (plain, "")
         for name in {function, function + parameters}:
             found.update(n for n, owner in self._by_function.get(name, ()) if _same_place(owner, _dotted(holder)))

@@ -30,10 +30,10 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     named: Any = value
     defaults, fields = named._field_defaults, {_TYPE: type(value).__name__}
-    for name, one in zip(named._fields, value, strict=True):
+    for name, item in zip(named._fields, value, strict=True):
         # Defaults are left out: a collection has thousands of tests, most with nothing but an id.
-        if name not in defaults or one != defaults[name]:
-            fields[name] = _plain(one) if isinstance(one, (list, tuple)) else one
+        if name not in defaults or item != defaults[name]:
+            fields[name] = _plain(item) if isinstance(item, (list, tuple)) else item
     return fields
 
 

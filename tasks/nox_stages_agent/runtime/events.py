@@ -40,4 +40,4 @@ def install() -> None:
         sys.addaudithook(dispatch)
         atexit.register(_trigger("exit"))  # they run last to first, so the project's own are still measured
         if sys.platform != "win32":
-            os.register_at_fork(**{one: _trigger(one) for one in ("before", "after_in_parent", "after_in_child")})
+            os.register_at_fork(**{event: _trigger(event) for event in ("before", "after_in_parent", "after_in_child")})

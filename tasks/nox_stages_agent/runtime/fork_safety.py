@@ -47,7 +47,7 @@ def _has_threads() -> bool:
     return True
 
 
-class Snapshot:
+class ProcessState:
     """Take it before the imports."""
 
     def __init__(self, folder: str) -> None:

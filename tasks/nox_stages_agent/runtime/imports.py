@@ -22,7 +22,7 @@ def _take(names: list[str]) -> dict[str, ModuleType]:
 
 
 def _package(name: str) -> list[str]:
-    return [one for one in list(sys.modules) if one.partition(".")[0] == name]
+    return [loaded for loaded in list(sys.modules) if loaded.partition(".")[0] == name]
 
 
 def ahead(work: Callable[[], object]) -> None:

@@ -68,7 +68,7 @@ class Preloaded:
         self._hidden: dict[str, dict[str, ModuleType]] = {}  # by top-level name
         self._variables, self._cwd = dict(os.environ), os.stat(".")
         self._give_up: Callable[[str], NoReturn] | None = None
-        self._process = fork_safety.Snapshot(folder)
+        self._process = fork_safety.ProcessState(folder)
         at_start = set(sys.modules)
         for name in ("pytest", PLUGIN, "nox_stages_agent.runtime.meter"):
             import_module(name)
@@ -94,7 +94,7 @@ class Preloaded:
 
     def _not_third_party(self, settings: Preload) -> str | None:
         """Such code can be edited, and has coverage."""
-        root, temporary = (os.path.join(one, "") for one in (settings.root, os.environ.get("TMPDIR", "/tmp")))
+        root, temporary = (os.path.join(folder, "") for folder in (settings.root, os.environ.get("TMPDIR", "/tmp")))
 
         def is_editable(file: str) -> bool:
             is_generated = file.startswith(temporary) and not file.startswith(root)  # some releases of torch do that
@@ -121,7 +121,7 @@ class Preloaded:
 
     def enter_fork(self, give_up: Callable[[str], NoReturn]) -> None:
         self._give_up = give_up
-        fork_safety.reseed({name: one for package in self._hidden.values() for name, one in package.items()})
+        fork_safety.reseed({name: module for package in self._hidden.values() for name, module in package.items()})
         for finalizer in stdlib.finalizers():  # they clean up for the warm interpreter
             finalizer.atexit = False
         finder: Any = self
@@ -179,6 +179,12 @@ class Preloaded:
 def _has_pytest_plugin(names: set[str]) -> str | None:
     """pytest imports such a distribution's modules itself, to rewrite their assertions."""
     plugins = (point.dist for point in entry_points(group="pytest11"))
-    rewritten = {top(path.parts[0]) for one in plugins if one for path in one.files or () if path.suffix == ".py"}
+    rewritten = {
+        top(path.parts[0])
+        for distribution in plugins
+        if distribution
+        for path in distribution.files or ()
+        if path.suffix == ".py"
+    }
     found = min(names & rewritten, default=None)
     return found and f"{found} would be preloaded, and has a pytest plugin"

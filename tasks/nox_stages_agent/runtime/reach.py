@@ -17,9 +17,9 @@ _FOLDER, _PACKAGE, _BY_NAME, _END = "folder", "package", "by-name", "end"
 def publish(launch: str, source: list[str]) -> None:
     """`source` is coverage.py's: folders, from the current one, and packages."""
     if os.access(launch, os.W_OK) and not os.path.exists(join(launch, _FILE)):
-        folders = [(_FOLDER, normcase(join(realpath(one), ""))) for one in source if isdir(one)]
+        folders = [(_FOLDER, normcase(join(realpath(entry), ""))) for entry in source if isdir(entry)]
         # The project's own copy of coverage.py has to share the trace function from its start.
-        packages = [(_PACKAGE, normcase(one.partition(".")[0])) for one in [*source, "coverage"]]
+        packages = [(_PACKAGE, normcase(entry.partition(".")[0])) for entry in [*source, "coverage"]]
         by_name = [] if len(folders) == len(source) else [(_BY_NAME, "")]
         registry.append(join(launch, _FILE), *folders, *packages, *by_name, (_END, ""))
 
@@ -32,7 +32,7 @@ class Reach:
         except OSError:
             return
         # A path that is not plain text would not match itself.
-        if log.all(_END) and not any("?" in one for one in log.all(_FOLDER)):
+        if log.all(_END) and not any("?" in folder for folder in log.all(_FOLDER)):
             self._folders, self._packages = tuple(log.all(_FOLDER)), set(log.all(_PACKAGE))
             self._by_name = bool(log.all(_BY_NAME))
 

@@ -58,7 +58,11 @@ class PostponedHandlers:
     def __enter__(self) -> None:
         if sys.platform != "win32":
             handlers = {number: _get_handler(number) for number in _signal.valid_signals()}
-            handled = {number for number, one in handlers.items() if callable(one) and not isinstance(one, _Handler)}
+            handled = {
+                number
+                for number, handler in handlers.items()
+                if callable(handler) and not isinstance(handler, _Handler)
+            }
             self._blocked = handled - _signal.pthread_sigmask(_signal.SIG_BLOCK, handled)
 
     def __exit__(self, *_: object) -> None:

@@ -73,7 +73,7 @@ class Channel:
     def _drop_host(self, address: str) -> None:
         """Its peers are then `Disconnected`, which ends any wait for them."""
         self.cut_off.add(address)
-        _shut_down([one for one, its in self._connections.copy().items() if its == address])
+        _shut_down([connection for connection, its in self._connections.copy().items() if its == address])
 
     def close(self) -> None:
         _shut_down([self._listener, *self._connections])
@@ -81,6 +81,6 @@ class Channel:
 
 
 def _shut_down(sockets: list[socket.socket]) -> None:
-    for one in sockets:
+    for sock in sockets:
         with suppress(OSError):
-            one.shutdown(socket.SHUT_RDWR)
+            sock.shutdown(socket.SHUT_RDWR)

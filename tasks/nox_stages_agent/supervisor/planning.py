@@ -23,9 +23,9 @@ def plan(job: Job, collected: Sequence[CollectedTest], *, narrowed: bool) -> tup
         by_id = {test.id: test for test in collected}
         wanted = _with_what_they_need(_found_again(job.only, list(by_id)), collected)
         tests = [
-            by_id.get(one, CollectedTest(one))
-            for one in wanted
-            if one in by_id or not (job.drops_missing or (job.may_narrow and narrowed))
+            by_id.get(test_id, CollectedTest(test_id))
+            for test_id in wanted
+            if test_id in by_id or not (job.drops_missing or (job.may_narrow and narrowed))
         ]
     if job.shard or job.seed is not None:
         from nox_stages_agent.supervisor import ordering, units
@@ -61,11 +61,11 @@ def _found_again(recorded: list[str], collected: list[str]) -> list[str]:
         for holder in dict.fromkeys(holders_of(test)):
             held_by.setdefault(holder, []).append(test)
     tests = []
-    for one in recorded:
-        found = held_by.get(one, [])
-        if not found and HIDDEN in one:
-            found = [test for test in collected if matches_glob(without_tag(one), test)]
-        tests += found or ([one] if "::" in one else [])
+    for test_id in recorded:
+        found = held_by.get(test_id, [])
+        if not found and HIDDEN in test_id:
+            found = [test for test in collected if matches_glob(without_tag(test_id), test)]
+        tests += found or ([test_id] if "::" in test_id else [])
     return list(dict.fromkeys(tests))
 
 

@@ -32,7 +32,9 @@ class _Pool:
         self._interpreters: dict[tuple[int, int], _Interpreter] = {}  # by lane and rank
 
     def pass_on(self, request: forks.ForkRequest, descriptors: list[int]) -> None:
-        wanted = request._replace(env={name: one for name, one in request.env.items() if name not in forks.PER_LAUNCH})
+        wanted = request._replace(
+            env={name: value for name, value in request.env.items() if name not in forks.PER_LAUNCH}
+        )
         key = request.preload.lane, request.rank
         if earlier := self._interpreters.get(key):
             with suppress(OSError):  # it has died
@@ -74,7 +76,7 @@ def keep_warm(task: KeepWarm, nox: NoxLink) -> None:
             with suppress(OSError), listener.accept()[0] as connection:  # a request that fails is started cold
                 if forks.peer_of(connection)[1] == os.geteuid():  # such an address has no permissions
                     _serve(pool, connection)
-            if any(isinstance(one, Exited) for one in inbox.remaining()):  # what an import prints is of no use
+            if any(isinstance(event, Exited) for event in inbox.remaining()):  # what an import prints is of no use
                 tree.kill_orphans()
             tree.reap()
         with inbox.unthrottled():

@@ -151,7 +151,9 @@ class RankGroup(SingleProcess):
         return [self._parents[rank].hello.node for rank in sorted(self._parents)]
 
     def lost_contact(self) -> str | None:
-        lost = {one.hello.node: one.address for one in self._parents.values() if one.address in self._cut_off}
+        lost = {
+            parent.hello.node: parent.address for parent in self._parents.values() if parent.address in self._cut_off
+        }
         if not lost:
             return None
         hosts = ", ".join(f"{node} ({address})" for node, address in sorted(lost.items()))

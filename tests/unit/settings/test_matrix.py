@@ -130,7 +130,7 @@ def test_variants_with_equal_needs_share_an_environment(invoke):
 
 def test_unit_leaves_out_what_any_variant_of_e2e_runs(invoke):
     [plan] = plans(invoke("", 'stages.e2e = { matrix.part = ["a", "b"], tests = ["tests/{matrix.part}"] }'))
-    assert [tests.paths for tests in plan.selection.others] == [["tests/a"], ["tests/b"]]
+    assert [tests.paths for tests in plan.stage_filter.others] == [["tests/a"], ["tests/b"]]
 
 
 def test_a_stage_inherits_or_drops_the_matrix(invoke):

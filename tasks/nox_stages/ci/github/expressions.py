@@ -49,6 +49,6 @@ def tests_of(conditions: Conditions) -> list[str]:
     chosen = [f"contains(format(' {{0}} ', inputs.stages), {quoted(f' {stage} ')})" for stage in conditions.stages]
     usual = f"!inputs.stages && ({_event_test(conditions.triggers)})" if conditions.triggers else "!inputs.stages"
     tests = [f"({' || '.join([usual, *chosen])})"]
-    if excluded := [" && ".join(map(_fact, one.facts)) for one in conditions.exclusions]:
+    if excluded := [" && ".join(map(_fact, exclusion.facts)) for exclusion in conditions.exclusions]:
         tests.append(f"!({IS_PULL_REQUEST} && ({' || '.join(excluded)}))")
     return tests

@@ -73,7 +73,7 @@ def _own_steps(pipeline: Pipeline, key: str, own: tuple[Step, ...], values: Valu
             if field in ("name", "run", "working-directory"):
                 step[field] = supplied(f"{prefix}-{field}", value)
             elif field in ("with", "env") and isinstance(value, dict):
-                step[field] = {name: supplied(f"{prefix}-{name}", one) for name, one in value.items()}
+                step[field] = {name: supplied(f"{prefix}-{name}", inner) for name, inner in value.items()}
         yield step
 
 

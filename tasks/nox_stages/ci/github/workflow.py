@@ -106,7 +106,7 @@ def _listing(pipeline: Pipeline) -> Node:
 
 
 def _facts(pipeline: Pipeline) -> set[str]:
-    return {fact.kind for job in pipeline.jobs for one in job.conditions.exclusions for fact in one.facts}
+    return {fact.kind for job in pipeline.jobs for exclusion in job.conditions.exclusions for fact in exclusion.facts}
 
 
 def _gate_name(pipeline: Pipeline) -> str:
@@ -166,7 +166,7 @@ def _triggers(pipeline: Pipeline) -> Node:
     facts, types = _facts(pipeline), ["opened", "synchronize", "reopened"]
     types += ["labeled", "unlabeled"] if facts & {"label", "no-label"} else []
     types += ["ready_for_review"] if "draft" in facts else []
-    tags = [one.name + "**" * one.is_prefix for one in pipeline.triggers if one.kind == "tag"]
+    tags = [trigger.name + "**" * trigger.is_prefix for trigger in pipeline.triggers if trigger.kind == "tag"]
     refs = {"branches": pipeline.ci.branches, "tags": tags}
     push = {kind: [name.replace("+", "\\+") for name in names] for kind, names in refs.items() if names}
     crons = [{"cron": cron} for cron in dict.fromkeys(pipeline.ci.schedules.values())]

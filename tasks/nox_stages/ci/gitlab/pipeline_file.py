@@ -130,10 +130,10 @@ def _stage_jobs(pipeline: Pipeline) -> Node:
         while template in entries:
             template += "+"
         shared = entries[template] = {
-            key: one for key, one in first.items() if all(job.get(key) == one for job in others)
+            key: value for key, value in first.items() if all(job.get(key) == value for job in others)
         }
         for name, node in jobs.items():
-            entries[name] = {"extends": template} | {key: one for key, one in node.items() if key not in shared}
+            entries[name] = {"extends": template} | {key: value for key, value in node.items() if key not in shared}
     return entries
 
 

@@ -49,9 +49,9 @@ def describe(project: Project, plan: Plan) -> dict[str, Any]:
             "commands": [hide(quoting.join(command)) for command in backend.install_commands(place, plan)],
         },
         "variables": {
-            name: {"value": HIDDEN if one.is_private else hide(one.value), "origin": one.origin}
-            for name, one in plan.variables.items()
-            if place.shares_host_programs or not one.describes_host or place.translate_variables({name: one})
+            name: {"value": HIDDEN if variable.is_private else hide(variable.value), "origin": variable.origin}
+            for name, variable in plan.variables.items()
+            if place.shares_host_programs or not variable.describes_host or place.translate_variables({name: variable})
         },
         "extended": {
             name: {"prepend": first, "append": last} for name, (first, last) in plan.extensions(place.inside).items()

@@ -54,11 +54,12 @@ def _as_text(plan: dict[str, Any]) -> str:
         "coverage": [plan["coverage"]],
         "limits": [", ".join(f"{name} {seconds:g} s" for name, seconds in plan["limits"].items())],
         "variables": [
-            f"{name:{width}} = {one['value'][:100]!r}  from {one['origin']}" for name, one in plan["variables"].items()
+            f"{name:{width}} = {variable['value'][:100]!r}  from {variable['origin']}"
+            for name, variable in plan["variables"].items()
         ],
         "extended": [
-            f"{name} = {' + '.join([*one['prepend'], 'its value', *one['append']])}"
-            for name, one in plan["extended"].items()
+            f"{name} = {' + '.join([*entries['prepend'], 'its value', *entries['append']])}"
+            for name, entries in plan["extended"].items()
         ],
         "affected": _affected_lines(plan["affected"]),
         "left out": [", ".join(plan["left_out"])] if plan["left_out"] else [],

@@ -28,13 +28,13 @@ def runs_on_windows(place: Place) -> bool:
 
 def _deselect_args(plan: Plan) -> list[str]:
     """pytest's options for what the plugin would leave out."""
-    if plan.selection is None:
+    if plan.stage_filter is None:
         return []
-    own, others = plan.selection.own, plan.selection.others
+    own, others = plan.stage_filter.own, plan.stage_filter.others
     paths = [path for share in others if share.marker is None for path in share.paths]
     paths += [path for path in plan.stage.ignore if "::" in path]
     if not own.paths:
-        paths += [path for path in plan.selection.never if path not in plan.stage.ignore and "::" not in path]
+        paths += [path for path in plan.stage_filter.never if path not in plan.stage.ignore and "::" not in path]
     args = [f"--deselect={path}" if "::" in path else f"--ignore={path}" for path in paths]
     if markers := list(dict.fromkeys(f"not ({share.marker})" for share in others if share.marker)):
         args += ["-m", " and ".join([f"({own.marker})", *markers] if own.marker else markers)]
@@ -65,13 +65,13 @@ def _extension(name: str, first: list[str], last: list[str], ours: Variable | No
         return shlex.quote(f"{name}={':'.join(filter(None, [*first, ours.value if ours else '', *last]))}")
     if first:
         own = f':"${name}"' if name == "PATH" else f'"${{{name}:+:${name}}}"'
-        return f"{name}={shlex.quote(':'.join(first))}{own}" + "".join(f":{shlex.quote(one)}" for one in last)
+        return f"{name}={shlex.quote(':'.join(first))}{own}" + "".join(f":{shlex.quote(entry)}" for entry in last)
     return f'{name}="${{{name}:+${name}:}}"{shlex.quote(":".join(last))}'
 
 
 def own_values(place: Place, plan: Plan) -> dict[str, str]:
     """The variables that do not come from the shell."""
-    ours = {name: one for name, one in plan.variables.items() if not one.from_shell}
+    ours = {name: variable for name, variable in plan.variables.items() if not variable.from_shell}
     return {name: value.replace(FREE_PORT, _DEFAULT_PORT) for name, value in place.translate_variables(ours).items()}
 
 
@@ -87,7 +87,7 @@ def with_scripts(place: Place, plan: Plan, activation: Activation) -> dict[str, 
 def _assignments(place: Place, plan: Plan, activation: Activation) -> list[str]:
     """Quoted arguments for `env`. What comes from the shell stays there, so that no secret is printed."""
     args = [f"-u {shlex.quote(name)}" for name in plan.left_out]
-    ours = {name: one for name, one in plan.variables.items() if not one.from_shell}
+    ours = {name: variable for name, variable in plan.variables.items() if not variable.from_shell}
     for name, value in own_values(place, plan).items():
         if ours[name].secret and name.isidentifier():
             args.append(f'{name}="${name}"')
@@ -102,7 +102,11 @@ def _assignments(place: Place, plan: Plan, activation: Activation) -> list[str]:
 
 def passed_from_shell(plan: Plan) -> list[str]:
     """The variables that the command takes from the user's shell into the place."""
-    return [name for name, one in plan.variables.items() if (one.from_shell or one.secret) and not one.describes_host]
+    return [
+        name
+        for name, variable in plan.variables.items()
+        if (variable.from_shell or variable.secret) and not variable.describes_host
+    ]
 
 
 def shell_line(place: Place, enter: list[str], plan: Plan, environment: Preview) -> str:

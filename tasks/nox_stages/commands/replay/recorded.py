@@ -57,7 +57,7 @@ def _from_zip(path: Path) -> bytes:
 def _run_folder(path: Path) -> Path:
     """An unpacked artifact, or a whole stage-results, has it a few levels down."""
     for levels in range(4):
-        if found := [str(one.relative_to(path)) for one in path.glob("*/" * levels + store.RECORD)]:
+        if found := [str(found.relative_to(path)) for found in path.glob("*/" * levels + store.RECORD)]:
             break
     return (path / _topmost_record(found, path)).parent
 

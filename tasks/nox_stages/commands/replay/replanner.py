@@ -50,7 +50,7 @@ class Replanner:
         source, commit = self._stage.source, self._recorded.source_commit
         if source and source.branch and commit and COMMIT.fullmatch(commit):
             self._stage = replace(self._stage, source=replace(source, rev=commit))
-        self._variants = [one for one in settings.variants(run.stage) if one.matrix == closest.matrix]
+        self._variants = [variant for variant in settings.variants(run.stage) if variant.matrix == closest.matrix]
         # A CI job inside the image passes --stage-host, and here the image takes that job's place.
         self._on_host = invocation.options.host or (self._recorded.host and not self._stage.ci.in_container)
         self._place = places.spec_for(self._stage, on_host=self._on_host)

@@ -34,7 +34,7 @@ def _is_settable(name: str, value: str) -> bool:
 
 def _is_risky(name: str, value: str, plan: Plan) -> bool:
     matches_pattern = bool(variables.matching({name: value}, _RISKY_PATTERNS)) and name not in _HARMLESS
-    could_leak_secret = "://" in value and any(one.secret for one in plan.variables.values())
+    could_leak_secret = "://" in value and any(variable.secret for variable in plan.variables.values())
     return matches_pattern or could_leak_secret or value.startswith("() {")  # the last is a bash function
 
 

@@ -46,7 +46,7 @@ def _split_args(invocation: Invocation) -> tuple[list[Variant], tuple[str, ...]]
     rest: list[str] = []
 
     def is_command(arg: str) -> bool:
-        return any(arg in project.settings.row(one).stage.commands for one in variants)
+        return any(arg in project.settings.row(variant).stage.commands for variant in variants)
 
     for previous, arg in zip(("", *args), args, strict=False):
         if previous not in PYTEST_OPTIONS_WITH_VALUE and (named := variants_named(project.settings, arg)):

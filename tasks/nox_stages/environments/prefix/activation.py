@@ -22,7 +22,7 @@ class Change(NamedTuple):
     after: str
 
 
-Changes = dict[str, Change]
+VariableChanges = dict[str, Change]
 
 
 def outside_conda(env: Mapping[str, str]) -> dict[str, str]:
@@ -30,12 +30,12 @@ def outside_conda(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name != "CONDA_PREFIX"}
 
 
-def changes(place: Place, activated_python: list[str], env: Mapping[str, str]) -> Changes:
+def changes(place: Place, activated_python: list[str], env: Mapping[str, str]) -> VariableChanges:
     """`activated_python` is a command that starts the prefix's Python with the prefix activated."""
     tool = place.tool_path("changed_variables.py")
     result = run_tool(place, [place.default_python(), "-I", "-S", tool, *activated_python], env, 300)
     try:
-        found = msgspec.json.decode(last_line(result.stdout), type=Changes)
+        found = msgspec.json.decode(last_line(result.stdout), type=VariableChanges)
     except msgspec.DecodeError:
         raise StageError(
             f"activating the environment failed: {activated_python[0]} {result.how}. Correct its activation scripts, "
@@ -44,9 +44,11 @@ def changes(place: Place, activated_python: list[str], env: Mapping[str, str]) -
     return {name: change for name, change in found.items() if name not in _INCIDENTAL}
 
 
-def applied(found: Changes, given: variables.Variables) -> dict[str, str]:
+def applied(found: VariableChanges, given: variables.Variables) -> dict[str, str]:
     """The new values. As when one activates and then sets a variable, a setting can be extended but not replaced."""
-    from_settings = {name for name, one in given.items() if not one.from_shell and one.origin != variables.DEFAULT}
+    from_settings = {
+        name for name, variable in given.items() if not variable.from_shell and variable.origin != variables.DEFAULT
+    }
     return {
         name: after
         for name, (before, after) in found.items()
@@ -59,5 +61,5 @@ def _extends(after: str, before: str | None) -> bool:
     return bool(before) and any(ends)
 
 
-def for_stage(plan: Plan, found: Changes) -> dict[str, str]:
+def for_stage(plan: Plan, found: VariableChanges) -> dict[str, str]:
     return {name: value for name, value in applied(found, plan.variables).items() if not why_reserved(name, plan.stage)}

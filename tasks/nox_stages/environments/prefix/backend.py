@@ -181,7 +181,7 @@ class PrefixBackend(ManagedBackend):
     def local_dependencies(self, project: Project, plan: InstallPlan) -> list[LocalDependency]:
         return local.dependencies(project, plan)
 
-    def changes(self, place: Place, plan: Plan, env: Mapping[str, str]) -> activation.Changes:
+    def changes(self, place: Place, plan: Plan, env: Mapping[str, str]) -> activation.VariableChanges:
         """What activation does to these variables."""
         installer = self.installer_env(place, plan)
         program = self.program(place, installer)

@@ -36,7 +36,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     pip: list[str]  # what that file itself wants from PyPI
     prefix: Callable[[], Path]  # known only once the prefix exists
     python: Callable[[], Path]
-    changes: Callable[[Mapping[str, str]], activation.Changes]
+    changes: Callable[[Mapping[str, str]], activation.VariableChanges]
 
 
 class PrefixBuilder:

@@ -167,7 +167,7 @@ class Builder:
         in_its_name = set(inheritance.unmet_requirements(info, of_its_set, ()))
         for unmet in dict.fromkeys(inheritance.unmet_requirements(info, requirements, plan.tests.extras)):
             name, version, wanted = unmet
-            numbers = {one.strip("<>=!~").removesuffix(".*") for one in wanted.split(",")}
+            numbers = {clause.strip("<>=!~").removesuffix(".*") for clause in wanted.split(",")}
             if unmet in in_its_name or any(str(value).strip("<>=!~") in numbers for _, value in variant.matrix):
                 raise StageError(
                     f"this run is named after {name}{wanted}, and {name} {version} {how} and is never replaced. "

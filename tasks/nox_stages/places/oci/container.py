@@ -49,7 +49,9 @@ class OpenContainer(ContainerPlace):
         self.key = key_of_image(details["Image"])
         self._memory_limit = files.table(details, "HostConfig").get("Memory") or 0
         assignments = files.strings(files.table(details, "Config").get("Env"))
-        self._own_variables = {name: value for name, _, value in (one.partition("=") for one in assignments)}
+        self._own_variables = {
+            name: value for name, _, value in (assignment.partition("=") for assignment in assignments)
+        }
         self._opened_at = time.time()
 
     def trusting_git(self, variables: dict[str, str]) -> dict[str, str]:

@@ -72,7 +72,7 @@ class _FirstProcess(Host):
 def _asked_mounts(container: Container, request: PlaceRequest) -> list[mounts.Mount]:
     """The stage's own and the user's. A volume whose source is no path belongs to the engine."""
     options = container.options
-    volumes = [one for one in option_values(options, "--volume", "-v") if re.match(r"([/.]|\w:[\\/]).*:", one)]
+    volumes = [volume for volume in option_values(options, "--volume", "-v") if re.match(r"([/.]|\w:[\\/]).*:", volume)]
     return [*mounts.needed(request, options), *mounts.in_options(request.project.root, volumes, options)]
 
 

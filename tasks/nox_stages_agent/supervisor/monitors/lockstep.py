@@ -64,21 +64,21 @@ class LockstepMonitor(PytestMonitor):
 
     def on_collected(self, process: PytestProcess) -> None:
         self._wait_for_others(process)
-        ranks = sorted(self.mains(), key=lambda one: one.rank)
-        if len(ranks) < self.group.size or any(one.collected is None for one in ranks):
+        ranks = sorted(self.mains(), key=lambda main: main.rank)
+        if len(ranks) < self.group.size or any(main.collected is None for main in ranks):
             return
         if self.grace_ends is not None:  # a rank could not collect, so none may run a test
             self.may_relaunch, self._is_dismissed = False, True
             if self.scheduler.collected is None:
                 self.scheduler.admit(ranks[0].collected or [])
-            for one in ranks:
-                one.send(messages.RunTests([], []))
+            for main in ranks:
+                main.send(messages.RunTests([], []))
         elif difference := _difference(ranks):
             self.refuse(difference)
         else:
-            for one in ranks:
+            for main in ranks:
                 if not self.is_stopped:
-                    self.assign_tests(one)
+                    self.assign_tests(main)
             self._tests_left = len(ranks[0].tests)
 
     def on_test_started(self, process: PytestProcess, position: int) -> None:
@@ -101,7 +101,7 @@ class LockstepMonitor(PytestMonitor):
 
     def _expects_failure_everywhere(self) -> bool:
         """Otherwise, stopping the other ranks after an xfail could hide a real failure of theirs."""
-        return self._running is not None and all(self._running.test in one.expected_to_fail for one in self.mains())
+        return self._running is not None and all(self._running.test in main.expected_to_fail for main in self.mains())
 
     def on_test_finished(self, process: PytestProcess, running: RunningTest, message: messages.TestFinished) -> None:
         self._finishes[process] = message
@@ -122,9 +122,10 @@ class LockstepMonitor(PytestMonitor):
         self.record(running)
         self._tests_left -= 1
         self.grace_ends = None
-        for one, finish in finishes.items():
-            one.completed.append(running.test)
-            one.unconfirmed = one.unconfirmed + 1 if self._is_out_of_step and one.unconfirmed else finish.unconfirmed
+        for main, finish in finishes.items():
+            main.completed.append(running.test)
+            is_adding_up = self._is_out_of_step and main.unconfirmed
+            main.unconfirmed = main.unconfirmed + 1 if is_adding_up else finish.unconfirmed
         if why_restart:
             self.restart_after(running.test, why_restart)
             for process in finishes:
@@ -215,9 +216,9 @@ class LockstepMonitor(PytestMonitor):
             self.scheduler.problem(f"rank {rank} {self.ended[rank]} {when}", [*self._deaths.values(), *stopped])
         elif not self._is_dismissed:
             left = [
-                RankResult("failed", "ended its session", one.rank, text=self.last_output(one.rank))
-                for one in self.mains()
-                if one.session
+                RankResult("failed", "ended its session", main.rank, text=self.last_output(main.rank))
+                for main in self.mains()
+                if main.session
             ]
             self.scheduler.problem("a rank failed outside any test", left + stopped)
         self._deaths = {}
@@ -232,7 +233,7 @@ class LockstepMonitor(PytestMonitor):
 
     def _resolve_doubts(self) -> None:
         """Fresh ranks will show whether they were real. Where nothing can run again, they count."""
-        runs_again = self.scheduler.confirm_later(test for one in self.mains() for test in one.unconfirmed_tests)
+        runs_again = self.scheduler.confirm_later(test for main in self.mains() for test in main.unconfirmed_tests)
         if not (runs_again or self.scheduler.will_retry(self._last_test)):
             self._is_out_of_step = False
             self.report_shared_errors([error for error in self._doubtful_errors if error.result.outcome != "timeout"])

@@ -317,7 +317,9 @@ class PytestMonitor(Monitor):
 
     def start_over(self, reason: str) -> None:
         """With no test left to repeat, nothing would reach the session's end, where a hook may still fail it."""
-        completed = [] if self.running_tests else [test for one in self.processes.values() for test in one.completed]
+        completed = (
+            [] if self.running_tests else [test for process in self.processes.values() for test in process.completed]
+        )
         super().start_over(reason)
         if completed and not self.scheduler.confirm_later(completed) and not self.scheduler.is_red:
             self.scheduler.problem(f"{reason} after its last test. Pass --stage-no-preload")

@@ -32,7 +32,8 @@ class RunningTest:
         """Whether the test itself raised on any rank, expectedly or not."""
         own = {rank: result for rank, (_, result) in self.in_shared_teardown.items() if result}
         return any(
-            one.outcome not in ("passed", "xpassed", "skipped", "stopped") for one in (self.results | own).values()
+            result.outcome not in ("passed", "xpassed", "skipped", "stopped")
+            for result in (self.results | own).values()
         )
 
     def separate_shared_teardown(self) -> None:
