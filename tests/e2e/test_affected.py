@@ -165,6 +165,31 @@ def test_the_report_equals_a_full_runs(make, mode):
     assert len(project.ran("unit")) == 3 and project.report()["files"] == carried
 
 
+def test_links_logs_and_databases_and_a_file_that_another_test_overwrites(make):
+    lines = {
+        "a_writes": "pass",
+        "reads": "assert pathlib.Path('data.txt').read_text()",
+        "links": "(tmp_path / 'x').symlink_to(os.path.abspath('data.txt')), (tmp_path / 'x').read_text()",
+        "greps": "assert os.system('grep -q good sample.log') == 0",
+        "memory": "sqlite3.connect(':memory:').close()",
+        "memory_too": "sqlite3.connect(':memory:').close()",
+    }
+    test = "import os, pathlib, sqlite3, calc\ndef test_{}(tmp_path):\n    {}\n"
+    files = {f"tests/test_{name}.py": test.format(name, line) for name, line in lines.items()}
+    project = make(files | {"data.txt": "a", "sample.log": "good"}, BY_FILE)
+    project.commit()
+    project.nox(*SELECT)
+    project.write({"data.txt": "b"}).nox(*SELECT)
+    assert project.ran("unit") == {"test_reads", "test_links", "test_greps"}
+    explained = project.write({"sample.log": "all good"}).nox("-s", "explain", "--", "unit", "--stage-affected")
+    assert "sample.log changed" in explained
+    project.write({"sample.log": "good"})
+    edit(project, "pass", "open('data.txt', 'w').close()", "tests/test_a_writes.py")
+    assert "data.txt changed during the run, and reused tests read that" in project.nox(*SELECT, ok=False)
+    project.nox(*SELECT, ok=False)
+    assert project.outcomes("unit")["test_reads"] == "failed"
+
+
 def test_after_counts_and_a_program_that_a_plugin_starts_does_not(fresh):
     plugin = "import subprocess\ndef pytest_sessionstart():\n    subprocess.run(['true'])\n"
     wheel(fresh.root.parent / "wheels", "labeller", "1", files={"labeller.py": plugin})

@@ -275,9 +275,11 @@ def test_a_wheel_that_lacks_a_subpackage_fails_although_pytest_puts_the_checkout
         """,
         **dict.fromkeys(["calc/__init__.py", "calc/forgotten/__init__.py", "tests/__init__.py"], ""),
         "tests/test_it.py": "def test_shipped():\n    import calc\ndef test_forgotten():\n    import calc.forgotten\n",
+        "calc/test_utils/__init__.py": "",
+        "tests/test_more.py": "def test_helpers():\n    import calc.test_utils\n",
     })  # fmt: skip
     fresh.nox("-s", "unit", ok=False)
-    assert fresh.outcomes("unit") == {"test_shipped": "passed", "test_forgotten": "failed"}
+    assert fresh.outcomes("unit") == {"test_shipped": "passed", "test_forgotten": "failed", "test_helpers": "failed"}
 
 
 def test_a_source_is_installed_with_its_dependencies_and_the_project_stays(fresh, tmp_path):

@@ -105,6 +105,29 @@ def test_a_smaller_mask_hides_no_test_and_the_log_names_those_that_needed_more(o
     assert "test_small skipped" not in output
 
 
+def test_xdist_in_addopts_is_off_and_a_parameter_that_counts_the_gpus_gets_all(on_gpus):
+    tests = """
+        @pytest.mark.parametrize("count", [len(MASK)])
+        def test_counts(count):
+            assert calc.one() and count == len(MASK) == 4
+        def test_plain():
+            assert "PYTEST_XDIST_WORKER" not in os.environ
+    """
+    project = on_gpus(tests, more={"pytest.ini": "[pytest]\nmarkers = gpus\naddopts = -n2"}, deps=["pytest-xdist"])
+    project.nox("-s", "unit")
+    assert project.outcomes("unit") == {"test_counts[4]": "passed", "test_plain": "passed"}
+
+
+def test_a_skip_that_has_not_had_its_turn_on_all_gpus_is_not_reused(on_gpus):
+    hidden = "def test_hidden():\n    if len(MASK) < 2:\n        pytest.skip('one GPU')\n    assert 0\n"
+    late = "import calc\ndef test_late():\n    assert calc.one() == 2\n"
+    project = on_gpus(hidden, "isolate = 'file'\nper-test.parallel = 1", more={"tests/test_late.py": late})
+    project.nox("-s", "unit", "--", "--stage-affected", "-x", ok=False)
+    assert project.outcomes("unit")["test_hidden"] == "skipped"
+    project.write({"tests/test_late.py": late.replace("2", "1")}).nox("-s", "unit", "--", "--stage-affected", ok=False)
+    assert project.outcomes("unit") == {"test_hidden": "failed", "test_late": "passed"}
+
+
 def test_a_crash_or_a_leftover_in_one_lane_leaves_the_others_alone(on_gpus):
     tests = """
         import subprocess

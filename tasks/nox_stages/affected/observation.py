@@ -12,9 +12,12 @@ from nox_stages.affected.learn import ProcessRun, TestRun
 from nox_stages.affected.paths import Paths
 from nox_stages.affected.uses import LaunchUse, Reader, Use
 from nox_stages.plan.plan import Plan
-from nox_stages.results.record import Run
+from nox_stages.results.record import Run, TestResult
+from nox_stages.settings.per_test import PerTest
 from nox_stages_agent.protocol.identity import key_of, key_of_unit
 from nox_stages_agent.protocol.nox_messages import Planned
+
+_SKIPS = ("skipped", "xfailed")
 
 
 class Traces(NamedTuple):
@@ -36,6 +39,9 @@ class Observation:
     def __init__(self, plan: Plan, paths: Paths, run: Run, traces: Traces) -> None:
         """`run` has its secrets hidden."""
         self._stage, self._paths, self._run, self._traces = plan.stage, paths, run, traces
+        # A test that was parted from its file, or from some of the GPUs, may have skipped for that reason.
+        is_parted = bool(run.inputs.shard) or plan.stage.isolate == "test" or plan.stage.per_test != PerTest()
+        self._has_unchecked_skips = is_parted and run.status != "passed"
         hide = plan.redactor().test_id
         own = {test.id: replace(test, slower_than=None) for test in run.tests if not test.reused}
         self._results = {test: own[hide(test)] for test in traces.planned.tests}
@@ -52,7 +58,8 @@ class Observation:
         for launch in self._launches:
             for key in launch.test_files.keys() & ids.keys():
                 result = self._results[ids[key]]
-                if result.outcome != "not-run":
+                is_unchecked = result.outcome in _SKIPS and self._has_unchecked_skips
+                if result.outcome != "not-run" and not is_unchecked:
                     new = TestRun(result, Use(), launch.test_files[key], parameters.get(ids[key], ""))
                     tests.setdefault(key, new).use.add(launch.tests[key])
         return tests
@@ -85,6 +92,13 @@ class Observation:
         traced = {key for launch in launches for key in launch.test_files}
         return "" if commands or all(self._keys[test] in traced for test in tests) else "a test left no trace"
 
+    def _may_lack_a_second_look(self, results: list[TestResult], launches: list[LaunchUse]) -> bool:
+        """A stage that has failed anyway does not run tests again to check a skip, or the teardown after a crash."""
+        outcomes = {test.outcome for test in results if not test.uncollected}
+        if self._has_unchecked_skips and not outcomes.isdisjoint(_SKIPS):
+            return True
+        return self._run.status != "passed" and ("known-failure" in outcomes or len(launches) > 1)
+
     def _process(self, tests: list[str], launches: list[LaunchUse]) -> ProcessRun:
         run, use = self._run, Use()
         for launch in launches:
@@ -93,7 +107,7 @@ class Observation:
         results = [self._results[test] for test in tests] + (self._uncollected if collects else [])
         process = ProcessRun(key_of_unit(tests), results, use, collects, self._blind_spot(tests, launches))
         has_ended = all(launch.has_ended for launch in launches) and (run.finished or not collects)
-        process.is_whole = has_ended and not run.problems
+        process.is_whole = has_ended and not run.problems and not self._may_lack_a_second_look(results, launches)
         try:
             saves = (save for launch in launches for save in launch.coverage)
             process.coverage = carried_coverage.of_saves(saves, self._paths, with_unexecuted=collects)

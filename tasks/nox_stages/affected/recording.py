@@ -1,5 +1,7 @@
 """Connects the evidence to one run: selects its tests, supplies what it reuses, and learns from it."""
 
+import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 from nox_stages.affected import carried_coverage, changes, evidence, learn, select
 from nox_stages.affected.baseline import Baseline
 from nox_stages.affected.changes import Changes
-from nox_stages.affected.evidence import Evidence, NoEvidence
+from nox_stages.affected.evidence import IN_PLACE, Evidence, NoEvidence, User
 from nox_stages.affected.observation import Observation, Traces
 from nox_stages.affected.paths import Paths
 from nox_stages.coverage_data.union import Union
@@ -31,6 +33,7 @@ class Reused(NamedTuple):
     coverage: Union | None = None
     gaps: tuple[str, ...] = ()
     left_out: tuple[TestResult, ...] = ()  # by `--stage-quick`, with their last results
+    overwritten: tuple[str, ...] = ()  # files that the reused tests read, and that changed during the run
 
 
 def note_failures(path: Path, run: Run) -> None:
@@ -46,6 +49,12 @@ def _evidence_for(path: Path, inputs: Mapping[str, str]) -> Evidence:
     if different := fingerprint.changed(recorded.inputs, inputs):
         raise NoEvidence(f"{short_list(different)} changed")
     return recorded
+
+
+def _file_system_time(folder: Path) -> int:
+    """A file server's clock may be minutes from ours."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return os.fstat(file.fileno()).st_mtime_ns
 
 
 def _drop_bytecode(root: Path, names: Sequence[str]) -> None:
@@ -69,6 +78,7 @@ class Recording:
         self._build = context.environment.build if context.plan.install.settings.mode == "editable" else ""
         self._changes = Changes({})
         self._has_compared = False
+        self._began_ns = _file_system_time(context.place.project.work_dir)
         self._why_none = ""
         try:
             recorded = _evidence_for(self._path, inputs)
@@ -119,10 +129,18 @@ class Recording:
         # Files that were skipped whole are reported again by a pytest that collects them.
         results = (test for process in processes for test in process.results if not (planned and test.uncollected))
         return Reused(
-            tuple(replace(result, reused=True) for result in results),
+            tuple({result.id: replace(result, reused=True) for result in results}.values()),
             carried_coverage.as_union((process.coverage for process in processes), self.paths),
             tuple(gap for process in processes for gap in process.coverage.gaps),
+            overwritten=tuple(self._overwritten({process.user for process in processes}) if planned else ()),
         )
+
+    def _overwritten(self, users: set[User]) -> list[str]:
+        """The files that these have read, and that the tests which ran meanwhile may have changed."""
+        files = self._evidence.files
+        read = [name for name in files if not users.isdisjoint([*files[name].readers, *files[name].seekers])]
+        now = self._scanner.digests(name for name in read if name[0] != IN_PLACE)
+        return [name for name in read if now.get(name) != self._changes.digests.get(name)]
 
     def learn(self, run: Run, traces: Traces | None, at_start: Contents, at_end: Contents) -> None:
         """`run` has its secrets hidden. `at_start` is from before any `before` command."""
@@ -137,6 +155,6 @@ class Recording:
             known = learn.with_run(known, processes, observation.tests(), covered)
             known = learn.with_collection(known, traces.units if traces.saw_every_test else None, run)
             written = {name for process in processes for name in learn.outputs_of(process.use)}
-        baseline = Baseline(self._root, self._scanner, self._plan.redactor())
+        baseline = Baseline(self._root, self._scanner, self._plan.redactor(), self._began_ns)
         seen = self._changes.digests | at_start.own
         evidence.write(self._path, baseline.renew(learn.with_failures(known, run), seen, at_end, written))

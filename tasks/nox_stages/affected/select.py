@@ -93,6 +93,8 @@ def outdated_processes(evidence: Evidence, changes: Changes) -> dict[User, str]:
     """Those whose results no longer hold, and why. It may name tests too."""
 
     def reached() -> Reached:
+        if changes.is_rebuilt:
+            yield [process.user for process in evidence.processes], "the project was rebuilt"
         for change in changes.files:
             file = evidence.files.get(change.name) or File()
             yield from _users_by_evidence(change, file)

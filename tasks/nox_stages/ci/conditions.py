@@ -69,7 +69,7 @@ class Conditions(msgspec.Struct, frozen=True):
         applying = (
             exclusion.off for exclusion in self.exclusions if all(fact.holds(event) for fact in exclusion.facts)
         )
-        return next(applying, None) if event.kind == "pull-request" else None
+        return next(applying, None) if event.kind == "pull-request" or event.is_for_pull_request else None
 
 
 def triggers_named(name: str, ci: Ci) -> list[Trigger]:

@@ -19,6 +19,7 @@ class Event(msgspec.Struct, frozen=True):
     kind: EventKind = "pull-request"
     name: str = ""  # the tag, or the schedule's name or cron line
     stages: tuple[str, ...] = ()  # those that a person or another workflow chose, whatever their `ci.on`
+    is_for_pull_request: bool = False  # whether that is what started the workflow which called this one
     # Of a pull request:
     labels: tuple[str, ...] = ()
     is_draft: bool = False

@@ -21,7 +21,7 @@ from nox_stages.util.text import short_list
 
 # A renamed file counts under both names, and a submodule counts whatever the repository's settings say.
 _DIFF = "-c diff.relative=false diff --name-only -z --no-renames --no-ext-diff --ignore-submodules=dirty"
-_OF_THE_TEST_RUN = ("conftest.py", "pytest.ini", "pytest.toml", "tox.ini", "setup.cfg", ".coveragerc")
+_OF_THE_TEST_RUN = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg", ".coveragerc")
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -83,8 +83,7 @@ def settings_files(project: Project, job: CiJob) -> list[str]:
     for row in job.rows:
         others += input_files(project, row.variant, row.label)
         others += [path for key, path in places.spec_for(row.stage).named_paths() if key != "container.context"]
-    of_pytest = [name for name in _OF_THE_TEST_RUN if (project.root / name).exists()]
-    found = ["pyproject.toml", project.noxfile.name, *others, *of_pytest]
+    found = ["pyproject.toml", project.noxfile.name, *others, *_OF_THE_TEST_RUN]
     return [path for path in dict.fromkeys(found) if not os.path.isabs(path)]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from nox_stages.ci.conditions import Conditions, Trigger, triggers_named
+from nox_stages.environments import input_files
 from nox_stages.plan.install import plan_install
 from nox_stages.project.project import Project
 from nox_stages.settings.ci import GROUP_PREFIX, Checkout, Ci
@@ -20,6 +21,7 @@ GATE, LISTING = "gate", "ci-jobs"  # the ids of the jobs that run no stage
 GATE_MINUTES = 60
 _SPARE_MINUTES = 15
 _MAX_MINUTES = 5 * 24 * 60
+_NEEDS_GIT = re.compile(rb"\bgit\+|\bgit\s*=|setuptools[-_]scm|hatch-vcs")  # a requirement from git, or a version
 INSTALL_GIT = (
     "command -v git || { apt-get update && apt-get install --yes --no-install-recommends git ca-certificates; } || "
     "dnf install -y git || yum install -y git || apk add git || zypper --non-interactive install git"
@@ -135,10 +137,18 @@ class Pipeline(msgspec.Struct, frozen=True):
     def _uses_git(self) -> bool:
         if any("git+" in arg for arg in self.nox_command):
             return True
-        in_images = (job for job in self.jobs if job.image)
-        return any(
+        in_images = [job for job in self.jobs if job.image]
+        if any(
             job.stage.source or job.ci.checkout.submodules or "git" in job.ci.packages_for("linux") for job in in_images
-        )
+        ):
+            return True
+        rows = (row for job in in_images for row in job.rows)
+        names = {
+            "pyproject.toml",
+            *(name for row in rows for name in input_files(self.project, row.variant, row.label)),
+        }
+        paths = [self.project.root / name for name in names]
+        return any(_NEEDS_GIT.search(path.read_bytes()) for path in paths if path.is_file())
 
     def shares_commit(self, job: CiJob) -> bool:
         """Whether a job must follow `source.branch` to the same commit as other jobs."""

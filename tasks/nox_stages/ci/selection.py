@@ -43,7 +43,11 @@ def current_event(project: Project, env: Mapping[str, str]) -> tuple[Provider | 
     """The service that is running this process, and its event, as far as they are known."""
     found = ((provider, event) for provider in providers.PROVIDERS if (event := provider.event(env)))
     provider, event = next(found, (None, None))
-    event = stated_event(env, project.settings.defaults.ci) or event
+    stated = stated_event(env, project.settings.defaults.ci)
+    if stated and event and event.kind == "pull-request" != stated.kind:  # its labels and its origin still count
+        facts = {"labels": event.labels, "is_draft": event.is_draft, "is_from_fork": event.is_from_fork}
+        stated = msgspec.structs.replace(stated, is_for_pull_request=True, **facts)
+    event = stated or event
     if chosen := tuple(env.get(STAGES_VARIABLE, "").lower().split()):
         event = msgspec.structs.replace(event or Event("manual"), stages=chosen)
     return provider, event

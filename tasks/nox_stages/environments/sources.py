@@ -28,6 +28,8 @@ _LARGE = 32 * files.MEGABYTE
 _COMPILER_INPUT = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|hxx|m|mm|cu|cuh|hip|sycl|pyx|pxd|pxi|f|f90|rs|go|zig)$", re.I)
 _PYTHON = (".py", ".pyi", ".ipynb")
 _TESTS = re.compile(r"(^|/)(tests?|\w+_tests)/|^(\.\./)*(testing|examples?|benchmarks?)/")
+_TOP_TESTS = re.compile(r"(\.\./)*(tests?|\w+_tests|testing|examples?|benchmarks?)/")
+_TEST_DATA = re.compile(r"\.(json|jsonl|csv|tsv|txt|ya?ml|xml|np[yz]|pt|pkl|h5|parquet|png|jpe?g|wav|gz|zip)$", re.I)
 _BUILD_OUTPUT = re.compile(rf"^(build|dist|target|_skbuild|\.eggs|\.stages-build|{RESULTS})/|\.(o|obj)$")
 _OTHER_TOOLS = re.compile(
     r"^(\.\./)*docs?/|(^|/)("
@@ -83,11 +85,26 @@ def _is_source(path: str) -> bool:
     return not (file_kinds.is_noise(path) or _BUILD_OUTPUT.search(path) or PYTHON_TAG.search(path))
 
 
+def _is_for_tests(path: str) -> bool:
+    """A folder of tests among the sources may also hold what those include."""
+    return bool(_TOP_TESTS.match(path) or (_TESTS.search(path) and _TEST_DATA.search(path)))
+
+
+def _is_package_data(path: str) -> bool:
+    return file_kinds.may_be_read(path) and not (PYTHON_TAG.search(path) or path.endswith(".o"))
+
+
+def _committed_in_build(build: Build) -> set[str]:
+    """The listing has nothing of a folder named `build` but what git tracks, and that is no output."""
+    return {path for path in build.listing if path.startswith("build/")}
+
+
 def _used(build: Build) -> set[str]:
     """What the build was seen to use. A description or a list of ignored files is not worth a long build."""
     if build.observation is None:
         return set()
-    used = filter(_is_source, build.observation.read | build.observation.executed)
+    observed = build.observation.read | build.observation.executed
+    used = {*filter(_is_source, observed), *_committed_in_build(build).intersection(observed)}
     unimportant = (".gitignore", ".hgignore", "tox.ini") if build.editable else ("tox.ini",)
     return {path for path in used if not file_kinds.is_document(path) and not path.endswith(unimportant)}
 
@@ -120,13 +137,13 @@ def _open_to_programs(build: Build) -> set[str]:
         listing += [posixpath.join(folder, name) for name in names if is_compiler_input(name)]
     made_by_cython = {path[:-4] + ending for path in listing if path.endswith(".pyx") for ending in (".c", ".cpp")}
     found = set()
-    for path in filter(_is_source, set(listing) - made_by_cython):
+    for path in {*filter(_is_source, set(listing) - made_by_cython), *_committed_in_build(build)}:
         if file_kinds.is_document(path) or _OTHER_TOOLS.search(path):
             continue
         folder = posixpath.dirname(path)
         is_beside_sources = bool(folder) and folder in source_folders
         if not path.endswith(_PYTHON):
-            counts = is_beside_sources or not _TESTS.search(path)
+            counts = is_beside_sources or not _is_for_tests(path)
         else:  # any that the build runs is observed, unless Python is told to ignore its variables
             counts = is_beside_sources and not is_under(path, build.packaged) and not _TESTS.search(path)
         if counts:
@@ -142,9 +159,9 @@ def _copied(build: Build) -> set[str]:
         compiled = {re.sub(r"\.[^/]*$", ".py", path) for path in build.outputs if path.endswith((".so", ".pyd"))}
         return {path for path in build.listing if path in compiled or f"/{path}".endswith(endings)}
     if build.packaged and build.observation:
-        return {path for path in build.listing if is_under(path, build.packaged) and _is_source(path)}
+        return {path for path in build.listing if is_under(path, build.packaged) and _is_package_data(path)}
     modules = {path for path in build.listing if path.endswith(".py") and not path.startswith("test")}
-    return modules | {path for path in build.listing if is_under(path, build.packaged) and _is_source(path)}
+    return modules | {path for path in build.listing if is_under(path, build.packaged) and _is_package_data(path)}
 
 
 def _may_join(build: Build, used: set[str]) -> set[str]:

@@ -52,9 +52,13 @@ def variants_for(project: Project, name: str, args: Sequence[str]) -> list[Varia
     if not args or len(variants) == 1:
         return defaults
     holding = [variant for variant in variants if _holds(project, settings.row(variant), args)]
-    if chosen := [variant for variant in defaults if variant in holding]:
-        return chosen
-    return [max(holding, key=defaults[0].likeness)] if holding else defaults
+    chosen = [variant for variant in defaults if variant in holding]
+    # Each path that no default variant holds brings the most similar one that does.
+    for path in _named_paths(project, settings.row(defaults[0]), args):
+        holders = [variant for variant in holding if may_contain(project, settings.row(variant), path)]
+        if holders and not set(holders).intersection(chosen):
+            chosen.append(max(holders, key=defaults[0].likeness))
+    return chosen or holding[:1] or defaults
 
 
 def check(project: Project, row: Row, args: Sequence[str], called: Collection[str]) -> None:

@@ -55,7 +55,7 @@ _OUTER_LAUNCH_PATTERNS = """
 _PER_PROCESS_PATTERNS = (
     "_ PWD OLDPWD SHLVL COLUMNS LINES VIRTUAL_ENV PYTEST_CURRENT_TEST PYTEST_VERSION PYTEST_XDIST_* NOX_*".split()
 )
-_TOKEN = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16}")  # a long run of letters and digits
+_PLAIN_VALUE = re.compile(r".{0,7}|[A-Za-z][a-z_]{0,14}\d{0,3}|[A-Z_]{1,15}|[\d.,]{1,12}")  # short, a word, or a number
 
 # Where a variable came from, as `explain` prints it. Programs read these values from its JSON.
 MACHINE = "the machine"
@@ -251,11 +251,11 @@ def secret_names(stages: Iterable[Stage], shell: Mapping[str, str]) -> set[str]:
     return declared.keys() | {name for name, value in shell.items() if redact.looks_secret(name, value)}
 
 
-def _may_be_token(variable: Variable) -> bool:
+def _may_be_secret(variable: Variable) -> bool:
     """Hiding every value that the code reads would take words such as float32 out of logs and test ids."""
-    return variable.origin == READ and bool(_TOKEN.search(variable.value)) and not os.path.exists(variable.value)
+    return variable.origin == READ and not (_PLAIN_VALUE.fullmatch(variable.value) or os.path.exists(variable.value))
 
 
 def hidden_values(*all_variables: Variables) -> list[str]:
     every_variable = [variable for variables in all_variables for variable in variables.values()]
-    return [variable.value for variable in every_variable if variable.secret or _may_be_token(variable)]
+    return [variable.value for variable in every_variable if variable.secret or _may_be_secret(variable)]

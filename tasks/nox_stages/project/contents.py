@@ -26,6 +26,7 @@ class Contents(msgspec.Struct, frozen=True):
 
     own: dict[str, str]
     ignored: dict[str, str]  # by git: files, and folders without what is in them
+    touched: frozenset[str] = frozenset()  # written since the scanner first saw them, perhaps with the same bytes
 
     @property
     def digest(self) -> str:
@@ -33,7 +34,7 @@ class Contents(msgspec.Struct, frozen=True):
 
     def differs_only_in_output(self, other: "Contents") -> bool:
         """What git ignores may be the tests' output, unless it is code."""
-        changed = fingerprint.changed(self.ignored, other.ignored)
+        changed = [*fingerprint.changed(self.ignored, other.ignored), *other.touched]
         return self.own == other.own and not any(name.endswith(CODE) for name in changed)
 
 
@@ -46,6 +47,8 @@ class Scanner:
         self._cache = project.work_dir / "digests"
         self._budget = float("inf") if reads_all_data else _DATA_BUDGET
         self._known: dict[bytes, Fingerprint] = {}
+        self._first_mtimes: dict[str, int] = {}
+        self.touched: set[str] = set()
         self._cached_at = 0
         self._has_news = False
         with suppress(OSError, msgspec.DecodeError):
@@ -54,7 +57,10 @@ class Scanner:
 
     def scan(self) -> Contents:
         project = self._project
-        own = [name for name in tree.listing(project) if not is_noise(name)]
+        listing = tree.listing(project)
+        own = [name for name in listing if not is_noise(name)]
+        if any(name.endswith(".log") for name in listing):  # one that is committed is data
+            own += filter(None, (tree.git(project.root, "ls-files", "-z", "--", "*.log") or "").split("\0"))
         listed = tree.git(project.root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         # git also names a folder in which every file is ignored, such as one that holds only Nox's.
         nox_folder = Path(os.path.relpath(project.nox_folder, project.root)).as_posix() + "/"
@@ -63,14 +69,14 @@ class Scanner:
             for name in (listed or "").split("\0")
             if name and not (is_noise(name) or name.startswith(nox_folder) or nox_folder.startswith(name))
         ]
-        return Contents(self.digests(own), self.digests(ignored))
+        return Contents(self.digests(own), self.digests(ignored), frozenset(self.touched))
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         """A name may be an absolute path. A file that is missing or cannot be read is left out."""
         root, found = str(self._project.root), {}
         for name in names:
             with suppress(OSError, ValueError):
-                found[name] = self._digest(os.path.join(root, name))
+                found[name] = self._digest(name, os.path.join(root, name))
         if self._has_news:
             self._has_news = False
             with suppress(OSError):
@@ -79,13 +85,15 @@ class Scanner:
                 self._cached_at = self._cache.stat().st_ctime_ns
         return found
 
-    def _digest(self, path: str) -> str:
+    def _digest(self, name: str, path: str) -> str:
         status, link = os.lstat(path), ""
         if stat.S_ISLNK(status.st_mode):
             link = f" -> {os.readlink(path)!a}"
             status = os.stat(path) if os.path.exists(path) else status
         if not stat.S_ISREG(status.st_mode):
             return f"no file{link}"
+        if self._first_mtimes.setdefault(name, status.st_mtime_ns) != status.st_mtime_ns:
+            self.touched.add(name)
         key = os.fsencode(path + link)
         known = self._known.get(key)
         # A second edit within one tick of the file system's clock would leave the time as it is.

@@ -35,8 +35,14 @@ _START_OF_NAME = re.compile(rb"""["'](\w+_)["'{%]|(?i:prefix)\w*(?:: ?str)? ?= ?
 _END_OF_NAME = re.compile(rb"""(?:["'}]|%s)(_[A-Z]\w*)["']""")
 _IMPORTED_TEST_HELPERS = re.compile(rb"test(?:ing)?_utils(?:\.\w+)* import")
 _ENVIRONMENT = re.compile(r"env(?!elope)", re.IGNORECASE)
-_WRITES = re.compile(r"(set|del|put|unset)_?env|\.(update|setitem|delitem)$", re.IGNORECASE)
+_WRITES = re.compile(r"(^|[._])(set|del|put|unset)_?env|\.(update|setitem|delitem)$", re.IGNORECASE)
 _TAKES_TEXT = re.compile(r"\b(print|skip|xfail|fail|raises|warn|warning|info|debug|error|setLevel)$|Error$")
+
+
+def _may_be_environment(mapping: ast.AST, key: ast.AST) -> bool:
+    """`os.environ` can go by any name, so a key that looks like a variable's counts in any plain one."""
+    is_distinctive = isinstance(key, ast.Constant) and bool(_DISTINCTIVE_NAME.fullmatch(str(key.value)))
+    return bool(_ENVIRONMENT.search(ast.unparse(mapping))) or (isinstance(mapping, ast.Name) and is_distinctive)
 
 
 def in_text(text: str) -> set[str]:
@@ -178,10 +184,10 @@ class Reads:
     def _is_lookup(self, expression: ast.AST, parent: ast.AST) -> bool | None:
         """Whether a string is looked up in the environment. None where its use does not show."""
         if isinstance(parent, ast.Subscript):
-            return isinstance(parent.ctx, ast.Load) and bool(_ENVIRONMENT.search(ast.unparse(parent.value)))
+            return isinstance(parent.ctx, ast.Load) and _may_be_environment(parent.value, expression)
         if isinstance(parent, ast.Compare):
             is_test = expression is parent.left and isinstance(parent.ops[0], (ast.In, ast.NotIn))
-            return is_test and bool(_ENVIRONMENT.search(ast.unparse(parent.comparators[0])))
+            return is_test and _may_be_environment(parent.comparators[0], expression)
         if isinstance(parent, ast.keyword) and _ENVIRONMENT.search(parent.arg or ""):
             return True
         if isinstance(parent, ast.Call):

@@ -231,6 +231,9 @@ class Execution:
             is_narrowed = run.narrowed or bool(reused.left_out)
             run = replace(run, tests=(*run.tests, *reused.tests), selected=bool(reused.tests), narrowed=is_narrowed)
             results = replace(results, left_out=reused.left_out)
+            if reused.overwritten:
+                changed = short_list(reused.overwritten)
+                problems.append(Problem(f"{changed} changed during the run, and reused tests read that. Run it again"))
         if recorder and self._may_lack_a_launcher(run, recorder):
             doubts.append(Problem(_forgotten_launcher()))
         if run.measures:

@@ -145,6 +145,12 @@ def digests_of_plan(project: Project, plan: Plan) -> dict[str, str]:
     return _digests(values | dict(_variables(project, plan)))
 
 
+def for_evidence(plan: Plan, digests: Mapping[str, str]) -> dict[str, str]:
+    """A run with `-s` leaves the other results standing, but its own may differ from those of a run without."""
+    capture = [arg for arg in plan.request.options.args if re.fullmatch(r"-[xqvl]*s[xqvsl]*|--capture=.*", arg)]
+    return {**digests, **_digests({"pytest's capture of output": capture})}
+
+
 def is_of_context(name: str) -> bool:
     """Whether it takes a prepared stage to know this digest."""
     return name.startswith(_PACKAGE) or name in _OF_THE_CONTEXT
@@ -167,7 +173,7 @@ def _local_packages(context: StageContext, scanner: Scanner) -> Iterator[tuple[s
 
 
 def _installed_files(rows: list[list[str]], *, is_own: bool) -> list[str]:
-    """Their hashes. Of the project's own, only what its build made: the rest are copies of its files."""
+    """Their hashes. Of the project's own, only what its build made; the rest are copies, and go by their names."""
     hashes = []
     for path, digest, *_ in (row for row in rows if len(row) == 3):
         is_about_the_install = (".dist-info/" in path or path.endswith(".pth")) and not path.endswith(
@@ -176,6 +182,8 @@ def _installed_files(rows: list[list[str]], *, is_own: bool) -> list[str]:
         is_built = path.endswith((".so", ".pyd", ".dll", ".dylib", "entry_points.txt")) or ".so." in path
         if not is_about_the_install and (is_built or not is_own):
             hashes.append(digest)
+        elif not is_about_the_install:
+            hashes.append(path)
     return sorted(hashes)
 
 

@@ -291,6 +291,12 @@ class Recorder:
         stages = [name for name in dict.fromkeys(found) if name != self._plan.name]
         if stages:
             return f"{short_list(paths)} belongs to the {' or '.join(stages)} stage: run `nox -s {stages[0]} -- ...`"
+        settings = self._project.settings
+        rows = (row for path in paths for row in selection.rows_containing(self._project, path))
+        if others := {
+            settings.session_name(row.variant): None for row in rows if row.stage.marker != self._plan.stage.marker
+        }:
+            return f"{short_list(paths)} has no test with this variant's `marker`. Try {short_list(list(others), 10)}"
         return f"{short_list(paths)} belongs to no stage. Check `tests`, and pytest's `testpaths`"
 
     def repeats_tests(self) -> bool:

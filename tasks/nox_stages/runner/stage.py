@@ -136,7 +136,8 @@ class _StageRun:
     def _recording(self, prepared: Prepared) -> "Recording":
         from nox_stages.affected.recording import Recording
 
-        return Recording(prepared.context, self._runner.blank.inputs.digests, self._scanner, self._folder.earlier)
+        digests = inputs.for_evidence(self._plan, self._runner.blank.inputs.digests)
+        return Recording(prepared.context, digests, self._scanner, self._folder.earlier)
 
     def _execute(
         self, prepared: Prepared, execution: Execution, recording: "Recording | None", contents: Contents

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from nox_stages_agent.protocol.job import SEED_VARIABLE
+from nox_stages_agent.protocol.pytest_messages import Welcome
 
 _REPORTS = {
     "htmlpath": "--html",
@@ -46,20 +47,20 @@ def other_reports(config: pytest.Config) -> list[str]:
     return [option for name, option in _REPORTS.items() if getattr(config.option, name, None)]
 
 
-def adapt(config: pytest.Config, rank: int | None, *, maxfail: int | None, serial: bool, colour: bool) -> None:
+def adapt(config: pytest.Config, rank: int | None, welcome: Welcome, *, colour: bool) -> None:
     option = config.option
     if colour and getattr(option, "color", None) == "auto":
         option.color = "yes"
-    if maxfail is not None:  # earlier launches have used up some of it
-        option.maxfail = maxfail
+    if welcome.maxfail is not None:  # earlier launches have used up some of it
+        option.maxfail = welcome.maxfail
     if getattr(option, "randomly_seed", None) == "default":  # else each rank and launch would draw its own
         option.randomly_seed = int(os.environ.get(SEED_VARIABLE, "0")) % 2**32
     if hasattr(option, "numprocesses"):
         # xdist may run a crashed test again by itself. The supervisor starts fresh workers instead.
         option.maxworkerrestart = "0"
-        if rank is not None or (is_debugging(config) and option.numprocesses):
+        if rank is not None or welcome.is_packed or (is_debugging(config) and option.numprocesses):
             option.numprocesses, option.dist, option.tx = None, "no", []
-        elif serial and option.numprocesses and option.dist != "each":
+        elif welcome.serial and option.numprocesses and option.dist != "each":
             option.numprocesses = 1
     if rank:
         # Ranks would overwrite each other's files, and wipe each other's folders.

@@ -56,7 +56,7 @@ class Reporter:
         if self._worker is None:
             self._send_options()
         rank = link.rank if self._lockstep else None
-        options.adapt(config, rank, maxfail=welcome.maxfail, serial=welcome.serial, colour=selector.colour)
+        options.adapt(config, rank, welcome, colour=selector.colour)
         if welcome.lane:
             options.keep_apart(config, welcome.lane, os.path.join(process.launch, JUNIT_FILE) if self._junit else None)
             self._junit = None

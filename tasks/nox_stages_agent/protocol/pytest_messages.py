@@ -31,6 +31,7 @@ class Welcome(NamedTuple):
     mpi_size: int  # the size that MPI's world must have, or 0
     only_collects: bool = False  # later launches run the tests
     declarations: Declarations | None = None  # to read from each test
+    is_packed: bool = False  # the supervisor shares out the machine, so xdist must not
     lane: int = 0  # from 1, if other launches may run beside it; it then asks after each test whether to go on
 
 

@@ -115,7 +115,9 @@ class Usage:
             "os.mkdir": self._on_mkdir,
             "os.listdir": self._on_listing,
             "os.scandir": self._on_listing,
-            "sqlite3.connect": lambda path: self._on_open(path, None, os.O_RDWR),
+            "sqlite3.connect": self._on_database,
+            "os.symlink": lambda source, link, *_: self._on_link(join(os.path.dirname(link), source), link),
+            "os.link": self._on_link,
             "import": lambda _, filename, *__: self.note_loaded(filename),  # only an extension module has one
             "ctypes.dlopen": self._on_library,
             "object.__getattr__": self._on_attribute,
@@ -165,6 +167,20 @@ class Usage:
         """pytest numbers its temporary folders, and removes those of earlier runs."""
         is_temporary = callers_by_name.PYTEST_TEMPORARY in path and not self.is_project_code(_folder(path))
         return is_temporary and self._is_called_by(callers, callers_by_name.PYTEST)
+
+    def _on_database(self, name: Any) -> None:
+        path = os.fsdecode(name)
+        if path not in ("", ":memory:") and "mode=memory" not in path and not path.startswith("file::memory:"):
+            self._on_open(path[5:].partition("?")[0] if path.startswith("file:") else path, None, os.O_RDWR)
+
+    def _on_link(self, source: Any, link: Any, *_: object) -> None:
+        """What is read through a link in a temporary folder would go by a name that does not last."""
+        if (path := self._of_interest(source)) is None or not self.is_project_code(_folder(path)):
+            return
+        if _is_folder(path):
+            self.note("blind", "makes a link to a folder of the project's")
+        else:
+            self.note("read", path)
 
     def _on_mkdir(self, given: Any, *_: object) -> None:
         if (path := self._of_interest(given)) and not _is_folder(path):

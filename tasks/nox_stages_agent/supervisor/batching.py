@@ -38,7 +38,11 @@ class Batcher:
         self._lookalikes: dict[str, list[str]] = {}
 
     def divide(
-        self, planned: list[CollectedTest], all_tests: list[CollectedTest], runs_alone: Callable[[Needs | None], bool]
+        self,
+        planned: list[CollectedTest],
+        all_tests: list[CollectedTest],
+        collected: list[CollectedTest],
+        runs_alone: Callable[[Needs | None], bool],
     ) -> None:
         """`all_tests` includes those that this run leaves out. `runs_alone` is the packer's."""
         self.planned = {test.id: test for test in planned}
@@ -46,6 +50,9 @@ class Batcher:
         self._lookalikes = identity.lookalikes(planned)
         if per_test := self._job.per_test:
             self.declared_needs, self._bundles = units.needs_by_test(per_test, all_tests), units.bundles(all_tests)
+            if self._job.only is not None:  # a test that is run again gets what it got with all of its bundle
+                in_whole_run = units.needs_by_test(per_test, collected)
+                self.declared_needs = {test: in_whole_run.get(test, own) for test, own in self.declared_needs.items()}
         self.units = [Unit(*numbered) for numbered in enumerate(units.split(self._job, all_tests))]
         for unit in self.units:
             self.unit_of.update(dict.fromkeys(unit.tests, unit))
@@ -114,6 +121,7 @@ class Batcher:
             needs = units.largest([needs, *(self.declared_needs[test] for test in needed)])
         elif needs:  # a retry must not pass because it got more GPUs
             needed = {test for test in needed if self.declared_needs[test].devices <= needs.devices}
+            needs = needs._replace(alone=any(self.declared_needs[test].alone for test in due | needed))
         tests = [test for test in unit.tests if test in due or test in needed] if needed else due_tests
         count = sum(history.will_retry for history in histories) if purpose == "retry" else len(due)
         are_related = any(history.follows_failure for history in histories) or not due.isdisjoint(self.chains)

@@ -115,7 +115,7 @@ class Scheduler:
         of_all_shards = share
         if job.shard:
             of_all_shards, _ = planning.plan(job._replace(shard=None), collected, narrowed=self.narrowed)
-        batcher.divide(planning.not_reused(job, share), of_all_shards, self._packer.runs_alone)
+        batcher.divide(planning.not_reused(job, share), of_all_shards, collected, self._packer.runs_alone)
         aliases = {test.id: list(test.aliases) for test in collected if test.aliases}
         unordered = [test.id for test in collected if test.unordered]
         self._known = Matcher(job.known, aliases, unordered)
@@ -244,7 +244,13 @@ class Scheduler:
 
     def _find(self, launch: _Launch, test: str) -> Match | None:
         assert self.collected
-        return launch.collection.find(test, self.collected)
+        match = launch.collection.find(test, self.collected)
+        if match and self._batcher.lacks_gpus(launch.batch.needs):
+            # Its parameters may come from the number of GPUs, and then this is another test.
+            planned, found = self.collected[test], launch.collection.tests[match.position]
+            if found.parameters != planned.parameters or not (found.id == test or found.parameters):
+                return None
+        return match
 
     def _has_all(self, launch: _Launch, batch: Batch) -> bool:
         return all(self._find(launch, test) for test in batch.tests)
@@ -350,7 +356,7 @@ class Scheduler:
     def _still_due(self, batch: Batch) -> list[str]:
         if batch.purpose == "continue":
             return [test for test in batch.tests if test in self._batcher.planned and self._history[test].is_untried]
-        return [test for test in batch.tests if test in self._round]
+        return [test for test in batch.tests if test in self._round and not self._is_guest(test, batch)]
 
     def _give_up(self, tests: list[str]) -> None:
         """They will not run. Tests that have no outcome or are failing show that; the others would not."""
@@ -405,8 +411,10 @@ class Scheduler:
     def _is_guest(self, test: str, batch: Batch) -> bool:
         if test not in self._batcher.planned:
             return True
-        came_along = bool(self._history[test].outcome) and test not in self._round
-        return came_along and batch.needs is not None and batch.needs != self._batcher.needs_of(test)
+        history, given, own = self._history[test], batch.needs, self._batcher.needs_of(test)
+        # A failing test waits for its retry in a batch of its own size, and only that can clear it.
+        came_along = bool(history.outcome) and (test not in self._round or history.is_failing)
+        return came_along and given is not None and own is not None and given._replace(alone=own.alone) != own
 
     def _count_failure(self, test: str, *, is_repeat: bool) -> None:
         history = self._history[test]

@@ -56,8 +56,10 @@ class _InsidePackage(machinery.FileFinder):
     def find_spec(self, fullname: str, target: object = None) -> machinery.ModuleSpec | None:
         shipped = super().find_spec(fullname)
         name = fullname.rpartition(".")[2]
-        if not _is_test(name) or (shipped and not _holds_tests(os.path.join(self._in_checkout.path, name))):
+        if not (_is_test(name) and _holds_tests(os.path.join(self._in_checkout.path, name))):
             return shipped
+        if shipped is None and _is_imported_by_the_wheel():
+            return None
         return self._in_checkout.find_spec(fullname) or shipped
 
 

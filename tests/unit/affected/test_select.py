@@ -1,6 +1,7 @@
 """Selecting and learning on real files, with the processes' logs made up from a table of what each test uses."""
 
 import ast
+import os
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -33,7 +34,8 @@ class Stage:
     def __init__(self, root):
         self.root, self.evidence = root, Evidence(inputs={})
         self.uses, self.blind, self.writes = dict(USES), set(), {}
-        self.scanner = Scanner(SimpleNamespace(root=root, work_dir=root / ".nox"))
+        self.project = SimpleNamespace(root=root, work_dir=root / ".nox")
+        self.scanner = Scanner(self.project)
         self.write({"lib.py": LIB, "a.json": "0", "kernel.cu": "0", "README.md": "0", "unused.py": "X = 0\n"})
         self.write({"consts.py": "N = 0\n", "test_a.py": "import lib\n", "test_b.py": "import lib\n"})
         self.write({"test_c.py": "import lib\nfrom consts import (\n    N,\n)\n"})
@@ -48,7 +50,8 @@ class Stage:
         self.write({name: text.replace(old, new, 1)})
 
     def contents(self):
-        return Contents(self.scanner.digests(path.name for path in self.root.iterdir() if path.is_file()), {})
+        own = self.scanner.digests(path.name for path in self.root.iterdir() if path.is_file())
+        return Contents(own, {}, frozenset(self.scanner.touched))
 
     def changes(self):
         return changes.since(self.evidence, self.root, self.scanner, self.contents())
@@ -72,7 +75,8 @@ class Stage:
         return use
 
     def run(self, tests=ALL, failing=(), meanwhile=lambda: None):
-        before = self.changes()
+        self.scanner = Scanner(self.project)
+        before, began = self.changes(), max(path.lstat().st_mtime_ns for path in self.root.iterdir())
         module = ast.parse((self.root / "lib.py").read_text()).body
         statements = {getattr(node, "name", "LIMIT"): node for node in module}
         processes, ran = [], {}
@@ -94,7 +98,7 @@ class Stage:
         run = SimpleNamespace(tests=[test.result for test in ran.values()], problems=())
         known = learn.with_run(learn.carried_over(self.evidence, before), processes, ran, {"."})
         written = {name for process in processes for name in learn.outputs_of(process.use)}
-        baseline = Baseline(self.root, self.scanner, Redactor(["hunter2-token"]))
+        baseline = Baseline(self.root, self.scanner, Redactor(["hunter2-token"]), began)
         self.evidence = baseline.renew(learn.with_failures(known, run), before.digests, self.contents(), written)
         return self
 
@@ -164,7 +168,9 @@ def test_compiled_code_may_read_any_file_that_is_not_python(stage):
 
 def test_an_output_changes_nothing_but_its_reader_depends_on_all_that_its_writer_does(stage):
     stage.writes, stage.uses["test_c.py::one"] = {"test_a.py::one": ["model.pt"]}, ["model.pt"]
-    assert stage.run().run().chosen("affected") == set()
+    assert stage.run().chosen("affected") == set()
+    assert stage.run(A).chosen("affected") == C, "it has not read what was written since"
+    stage.run(C)
     stage.edit("lib.py", "f():\n    return 0", "f():\n    return 1")
     assert stage.chosen("affected") == A | C
 
@@ -173,6 +179,11 @@ def test_an_edit_during_the_run_counts_even_if_it_is_undone_afterwards(stage):
     stage.run(meanwhile=lambda: stage.write({"a.json": "1"}))
     assert stage.chosen("affected") == A
     stage.write({"a.json": "0"})
+    assert stage.chosen("affected") == A
+
+
+def test_an_edit_that_is_undone_before_the_run_ends_counts(stage):
+    stage.run(meanwhile=lambda: os.utime(stage.root / "a.json", ns=(0, 1)))
     assert stage.chosen("affected") == A
 
 

@@ -79,6 +79,15 @@ def test_on_github_they_agree_for_every_event(generated, here, tmp_path):
         assert running("pull_request", pull_request=request) == {"request", *UNFILTERED} - set(filter(off.get, off))
 
 
+def test_they_agree_when_a_pull_requests_workflow_calls_ours(generated, here, tmp_path):
+    project, request = generated("github"), {"labels": [], "draft": True, "head": {"repo": {"full_name": "us/calc"}}}
+    data, context = workflows.read(here.root), workflows.context_for("pull_request", {"pull_request": request})
+    inputs = {"stages": "always ready", "event": "manual"}
+    started = {name for name, entry in data["jobs"].items() if workflows.starts(entry, context, inputs=inputs)}
+    env = workflows.variables_for(context, tmp_path) | workflows.variables_of(data, inputs)
+    assert started - {"gate"} == selected(project, env) == {"always"}
+
+
 REQUEST = {"CI_PIPELINE_SOURCE": "merge_request_event", "CI_MERGE_REQUEST_PROJECT_ID": "1"}
 OWN, FORK = ({**REQUEST, "CI_MERGE_REQUEST_SOURCE_PROJECT_ID": number} for number in "12")
 

@@ -155,3 +155,11 @@ def test_what_an_environment_or_pytest_is_set_up_from_counts(topic, name):
     base = topic.commit()
     topic.write({name: "idna"}).commit()
     assert on_github(topic, "push", before=base) == ALL
+
+
+def test_removing_pytests_settings_counts(topic):
+    topic.make({"pytest.ini": "[pytest]"}, SETTINGS)
+    base = topic.commit()
+    (topic.root / "pytest.ini").unlink()
+    topic.commit()
+    assert on_github(topic, "push", before=base) == ALL

@@ -422,6 +422,21 @@ def test_check_accepts_another_layout_and_keeps_pins_that_were_moved_forward(wor
     assert f"@{'c' * 40}" not in str(unit) and "a/b@v3" in str(unit)
 
 
+def test_a_bot_may_move_our_pin_and_the_projects_own_of_one_action(workflow):
+    workflow('ci.before = [{ uses = "actions/checkout@v6" }]')
+    project, text = workflow.project, workflow.project.read(workflows.WORKFLOW)
+    text = re.sub(r"actions/checkout@\w{40}.*", f"actions/checkout@{'c' * 40} # v99.0.0", text)
+    project.write({workflows.WORKFLOW: text.replace("uses: actions/checkout@v6", "uses: actions/checkout@v7")})
+    generate(call(project, "--check"))
+
+
+def test_an_image_gets_git_for_a_requirement_that_needs_it(workflow):
+    pinned = 'ci.requirement = "nox-stages @ https://git.example/nox_stages-1-py3-none-any.whl"\n'
+    for packages, has_step in (("[]", False), ('["a @ git+https://git.example/a"]', True)):
+        job = workflow(f'ci.image = "a:1"\ninstall.packages = {packages}', pinned=pinned)["jobs"]["unit"]
+        assert ("Install git" in str(job)) == has_step
+
+
 def test_caches_are_shared_by_what_they_hold(workflow):
     source = 'stages.theirs.source = { git = "https://git.example/a", branch = "main" }'
     data = workflow(f'ci.cache = ["data"]\nci.shards = 2\nstages.e2e.deps = "oldest"\n{source}', ALL_TESTS)

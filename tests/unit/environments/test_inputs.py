@@ -99,6 +99,8 @@ def verdict(before, now):
         ("bin/train", "", "#", "update: bin/train changed"),
         ("src/calc/table.json", "", "{}", "update: src/calc/table.json changed"),
         ("csrc/kernel.tpp", "", "//", "update: csrc/kernel.tpp changed"),
+        ("src/calc/test/value.tpp", "", "//", "update: src/calc/test/value.tpp changed"),
+        ("src/calc/test/sample.json", "", "{}", None),
         ("csrc/generate.py", "", "#", "update: csrc/generate.py changed"),
         ("templates/gemm.jinja", "", "#", "update: templates/gemm.jinja changed"),
         (".cargo/config.toml", "", "#", "update: .cargo/config.toml changed"),
@@ -146,7 +148,7 @@ def test_a_variable(fresh, name, matters):
     assert found == (f"anew: the variable {name} changed" if matters else None)
 
 
-@pytest.mark.parametrize("path", ["src/calc/__init__.py", "src/calc/table.json", "src/second.py"])
+@pytest.mark.parametrize("path", ["src/calc/__init__.py", "src/calc/cube.obj", "src/second.py"])
 def test_a_wheel_is_stale_after_any_edit_to_what_it_copies(fresh, path):
     before = gathered(fresh.write({**FILES, "pyproject.toml": PYPROJECT.replace('"editable"', '"wheel"')}))
     assert (
@@ -154,6 +156,12 @@ def test_a_wheel_is_stale_after_any_edit_to_what_it_copies(fresh, path):
         is None
     )
     assert verdict(before, gathered(fresh.write({path: "#"}))) == f"update: {path} changed"
+
+
+def test_a_committed_file_in_a_folder_named_build_counts(fresh):
+    fresh.write({**FILES, "build/kernel.tmpl": "a"}).commit()
+    before = gathered(fresh)
+    assert verdict(before, gathered(fresh.write({"build/kernel.tmpl": "bb"}))) == "update: build/kernel.tmpl changed"
 
 
 @pytest.mark.parametrize("how", [{"outputs": ["src/calc/ops.cpython-311-darwin.so"]}, {"copied": ["calc/ops.py"]}])

@@ -30,6 +30,8 @@ def passed_as_read(planned):
         ("a.py", "'DEBUG' not in os.environ", "DEBUG"),
         ("a.py", "os.environ.get('slow', 'DEBUG')", "slow"),
         ("a.py", "parse_flag_from_env('RUN_SLOW', default=False)", "RUN_SLOW"),
+        ("a.py", "from os import environ as E\n'RUN_SLOW' not in E", "RUN_SLOW"),
+        ("a.py", "model_env('RUN_SLOW')", "RUN_SLOW"),
         ("a.py", "helpers.flag('DEBUG')", "DEBUG"),
         ("a.py", "NAME = 'RUN_SLOW'", "RUN_SLOW"),
         ("a.py", "os.getenv(f'RUN_{kind}')", "RUN_SLOW"),
@@ -125,10 +127,10 @@ def test_the_build_of_an_installed_source_gets_only_the_stages_own_secrets(here)
     assert plan_of(here, "theirs", shell)[1].installer_variables.keys() == {"OWN", "CFLAGS"}
 
 
-def test_a_passed_value_is_hidden_in_output_only_if_it_may_be_a_token(here):
-    here.make({"tests/test_it.py": READS("DTYPE") + READS("WEBHOOK")})
-    _, plan = plan_of(here, "unit", {"DTYPE": "float32", "WEBHOOK": "hooks/a1b2c3d4e5f6g7h8i9"})
-    assert plan.redactor().text("float32 hooks/a1b2c3d4e5f6g7h8i9") == "float32 ***"
+def test_a_passed_value_is_hidden_in_output_unless_it_is_a_plain_word(here):
+    here.make({"tests/test_it.py": READS("DTYPE") + READS("WEBHOOK") + READS("DB")})
+    _, plan = plan_of(here, "unit", {"DTYPE": "bfloat16", "WEBHOOK": "hooks/a1b2c3d4e5f6g7h8i9", "DB": "bob:hunter2"})
+    assert plan.redactor().text("bfloat16 hooks/a1b2c3d4e5f6g7h8i9 bob:hunter2") == "bfloat16 *** ***"
 
 
 def test_what_the_build_reads_reaches_the_installer_alone(here):

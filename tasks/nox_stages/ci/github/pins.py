@@ -49,14 +49,16 @@ def applied(text: str, earlier_text: str) -> str:
     earlier: dict[str, list[Pin]] = {}
     for use in _USES.finditer(earlier_text):
         earlier.setdefault(use["action"], []).append(Pin(use["ref"], use["version"] or ""))
-    written: dict[str, set[str]] = {}
+    written: dict[str, list[str]] = {}
     for use in _USES.finditer(text):
-        written.setdefault(use["action"], set()).add(use["ref"])
+        written.setdefault(use["action"], []).append(use["ref"])
+    # Where an action is used as often as before, each use goes by its own earlier pin.
+    paired = {action: iter(pins) for action, pins in earlier.items() if len(pins) == len(written.get(action, ()))}
     notes: dict[str, None] = {}
 
     def with_pin(use: re.Match[str]) -> str:
         action, ours = use["action"], ACTIONS.get(repository_of(use["action"]))
-        theirs = earlier.get(action, [])
+        theirs = [next(paired[action])] if action in paired else earlier.get(action, [])
         if ours and use["ref"] == ours.ref:
             # Other pins of this action in the settings are no bot's doing.
             moved = [pin for pin in theirs if pin.ref not in written[action] and not _is_older(pin, ours)]

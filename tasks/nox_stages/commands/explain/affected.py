@@ -19,7 +19,7 @@ def reasons(project: Project, plan: Plan) -> dict[str, str]:
     except evidence.NoEvidence as reason:
         return {EVERY_TEST: str(reason)}
     of_plan = {name: digest for name, digest in recorded.inputs.items() if not inputs.is_of_context(name)}
-    if different := fingerprint.changed(of_plan, inputs.digests_of_plan(project, plan)):
+    if different := fingerprint.changed(of_plan, inputs.for_evidence(plan, inputs.digests_of_plan(project, plan))):
         return {EVERY_TEST: f"{short_list(different)} changed"}
     scanner = Scanner(project)
     selection = select.select(

@@ -143,6 +143,24 @@ def test_a_skip_runs_again_with_its_files_earlier_tests_of_other_sizes():
     assert last_outcomes(stage.run(behave))["t.py::1"] == "failed"
 
 
+def test_a_failure_is_not_cleared_by_a_pass_on_the_gpus_of_a_test_that_it_came_along_with():
+    stage = stage_of([3, 1, 2], seconds=[1, 5, 1], retries=1)
+
+    def behave(test, gpus):
+        if test == "t.py::0":
+            return "passed" if any(turn.test == test for turn in stage.turns) else "failed"
+        return "skipped" if test == "t.py::2" else "failed" if gpus == 1 else "passed"
+
+    stage.run(behave)
+    assert ("t.py::1", 2) in {(turn.test, len(turn.gpus)) for turn in stage.turns}, "it did come along"
+    assert [event.outcome for event in stage.said(Attempted) if event.test == "t.py::1"] == ["failed", "failed"]
+
+
+def test_a_test_that_runs_again_by_itself_gets_what_it_got_with_its_group():
+    stage = stage_of([{"devices": 1, "groups": ["g"]}, {"devices": 2, "groups": ["g"]}], only=["t.py::0"]).run()
+    assert [(turn.test, len(turn.gpus)) for turn in stage.turns] == [("t.py::0", 2)]
+
+
 def test_shards_are_balanced_by_gpu_seconds():
     stages = [stage_of([4, 1, 1, 1, 1], shard=[number, 2], durations={}).run() for number in (1, 2)]
     assert [len(stage.said(Planned)[0].tests) for stage in stages] == [1, 4]
