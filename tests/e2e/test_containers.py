@@ -171,7 +171,7 @@ def test_two_ranks_in_a_new_container(project):
             assert (os.environ["WORLD_SIZE"], os.environ["PLAIN"], os.environ["NCCL_DEBUG"]) == ("2", "set", "WARN")
             assert os.environ["A_TOKEN"] == {SECRET[:7]!r} + {SECRET[7:]!r}
             assert os.environ["MY_MODE"] == "slow"
-            assert not {{"UNLISTED", "HOST_PATH"}} & set(os.environ)
+            assert "HOST_PATH" not in os.environ and "nothing-reads-it" not in os.environ.values()
             assert os.environ["TRITON_CACHE_DIR"].startswith(os.getcwd())
             assert shutil.disk_usage("/dev/shm").total == 8 * 2**30
             assert [calc.two, calc.three][int(os.environ["RANK"])]()
@@ -188,7 +188,13 @@ def test_two_ranks_in_a_new_container(project):
         before = [["sh", "-c", "test -e /run/.containerenv -o -e /.dockerenv && printf $PLAIN > prepared"]]
     """
     project.make({"tests/e2e/test_it.py": test}, stage(project, more=more))
-    shell = {"A_TOKEN": SECRET, "UNLISTED": "1", "NCCL_DEBUG": "WARN", "HOST_PATH": "/bin/sh", "MY_MODE": "slow"}
+    shell = {
+        "A_TOKEN": SECRET,
+        "UNLISTED": "nothing-reads-it",
+        "NCCL_DEBUG": "WARN",
+        "HOST_PATH": "/bin/sh",
+        "MY_MODE": "slow",
+    }
     nox = project.start("-s", "e2e", "coverage-report", **shell)
     await_the_test(project, nox)
     described = " ".join(engine(project, "inspect", *containers(project)))
