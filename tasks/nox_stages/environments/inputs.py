@@ -30,6 +30,7 @@ _BUILD_VARIABLE = re.compile(
     r"CC|CXX|FC|MPICC|(C|CXX|CPP|LD|F|ARCH|RUST|NVCC_?)FLAGS|CMAKE_(ARGS|BUILD_TYPE|PREFIX_PATH|TOOLCHAIN_FILE)"
     r"|SKBUILD_.*|SETUPTOOLS_SCM_.*|.*_ARCH_LIST|PYTORCH_ROCM_ARCH|CUDA_HOME|ROCM_(HOME|PATH)"
 )
+_LOCATION, _DAY = "the project's location", "the day"
 # Builds read these to find their tools and to pace themselves. They differ from one terminal to the next.
 _OF_NO_EFFECT = re.compile(r"PATH|HOME|USER|SHELL|TERM|TE?MP(DIR)?|MAX_JOBS|MAKEFLAGS|.*_(THREADS|PARALLEL_LEVEL)")
 
@@ -41,11 +42,12 @@ class BuildInputs(msgspec.Struct, frozen=True):
     sources: dict[str, Fingerprint]  # a change means building the project again
 
     def digest(self) -> str:
-        """Of the contents alone."""
+        """Of the contents alone, so it is equal for another checkout of the same source."""
         contents = [
             {path: entry.digest for path, entry in found.items()} for found in (self.dependencies, self.sources)
         ]
-        return fingerprint.of_value([self.values, contents])
+        values = {name: value for name, value in self.values.items() if name not in (_LOCATION, _DAY)}
+        return fingerprint.of_value([values, contents])
 
 
 def display_path(path: Path, root: Path) -> str:
@@ -60,9 +62,9 @@ def _settings(project: Project, plan: InstallPlan) -> dict[str, object]:
     }
     values["the test dependencies"] = [plan.tests, plan.tools, plan.pins]
     values["the dependency set"] = [plan.resolution, plan.prerelease, plan.installs_project]
-    values["the project's location"] = str(project.root)
+    values[_LOCATION] = str(project.root)
     if plan.refresh_daily:
-        values["the day"] = datetime.date.today()
+        values[_DAY] = datetime.date.today()
     return values
 
 
