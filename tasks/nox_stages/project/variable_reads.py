@@ -25,7 +25,8 @@ _ASSIGNMENT = re.compile(r"^[ \t]*(?:export |local |readonly )?(\w+)=(?!.*\$\{?\
 _COMMENT = re.compile(r"^[ \t]*(#|//).*", re.MULTILINE)
 _COMPUTED_READ = re.compile(
     rb"""env(?:(?:b?\(|ironb?\.(?:get|pop|setdefault)\(|ironb?\[|\.get\()\s*(?![\s"')]|b["'])"""
-    rb"""|iron\b(?<=[\w)] in os\.environ)|iron\.(?:items|keys)\(|(?:var)?_prefix|iron\.config)"""
+    rb"""|iron\b(?<=[\w)] in os\.environ)(?<!["'] not in os\.environ)"""
+    rb"""|iron\.(?:items|keys)\(|(?:var)?_prefix|iron\.config)"""
 )
 _SETTINGS_CLASS = b"BaseSettings"  # pydantic reads a variable for each field
 _FIELD = re.compile(rb"^[ \t]+(\w+) ?[:=]", re.MULTILINE)
@@ -61,8 +62,18 @@ def _in_string(text: str) -> set[str]:
     return found.union(_QUOTED_ARGUMENT.findall(text)) - set(_ASSIGNMENT.findall(text))
 
 
+def _claims_absence(claim: ast.AST) -> bool:
+    """`"X" not in os.environ` or `not {"X"} & set(os.environ)`. Passing X could only break a test that asserts this."""
+    match claim:
+        case ast.Compare(ops=[ast.NotIn()], comparators=[environment]):
+            return "environ" in ast.unparse(environment)
+        case ast.UnaryOp(op=ast.Not(), operand=ast.BinOp(op=ast.BitAnd()) as common):
+            return "environ" in ast.unparse(common)
+    return False
+
+
 def _nodes_on(tree: ast.AST, lines: list[int]) -> Iterator[ast.AST]:
-    """Like `ast.walk`, but only through the statements that span one of the sorted `lines`."""
+    """Like `ast.walk`, but only through the statements that span one of the sorted `lines` and may want a variable."""
     pending = [tree]
     while pending:
         node = pending.pop()
@@ -70,6 +81,11 @@ def _nodes_on(tree: ast.AST, lines: list[int]) -> Iterator[ast.AST]:
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             if bisect_left(lines, first) == bisect_right(lines, node.end_lineno or first):
                 continue
+        if isinstance(node, ast.Assert):
+            is_list = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
+            claims = getattr(node.test, "values", []) if is_list else [node.test]
+            pending += [claim for claim in claims if not _claims_absence(claim)]
+            continue
         yield node
         pending += ast.iter_child_nodes(node)
 

@@ -28,6 +28,9 @@ def passed_as_read(planned):
     [
         ("a.py", "os.environ['RUN_SLOW']", "RUN_SLOW"),
         ("a.py", "'DEBUG' not in os.environ", "DEBUG"),
+        ("a.py", "assert os.getenv('slow') and 'DEBUG' not in os.environ", "slow"),
+        ("a.py", "assert not {'DEBUG', 'RUN_SLOW'} & set(os.environ), 'set DEBUG'", ""),
+        ("a.py", "assert 'DEBUG' not in os.environ or slow()", "DEBUG"),
         ("a.py", "os.environ.get('slow', 'DEBUG')", "slow"),
         ("a.py", "parse_flag_from_env('RUN_SLOW', default=False)", "RUN_SLOW"),
         ("a.py", "from os import environ as E\n'RUN_SLOW' not in E", "RUN_SLOW"),
