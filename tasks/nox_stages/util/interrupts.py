@@ -11,9 +11,17 @@ from contextlib import contextmanager, suppress
 
 _PARENT = os.getppid()
 _PATIENCE_SECONDS = 1
+_received: set[int] = set()
 
 
-def _interrupt(*_: object) -> None:
+def raise_if_lost() -> None:
+    """For loops that only a signal ends. Python drops a KeyboardInterrupt that it raises inside a finalizer."""
+    if _received:
+        raise KeyboardInterrupt
+
+
+def _interrupt(number: int, _frame: object) -> None:
+    _received.add(number)
     if sys.platform != "win32":
         signal.signal(signal.SIGURG, lambda *_: None)
         threading.Thread(target=_drop_unread_output, args=[threading.get_ident()], daemon=True).start()
@@ -59,3 +67,4 @@ def as_keyboard_interrupt(*, with_parent: bool) -> Iterator[None]:
         finished.set()
         for number, handler in previous.items():
             signal.signal(number, handler)
+        _received.clear()

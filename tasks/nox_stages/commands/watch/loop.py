@@ -24,7 +24,7 @@ from nox_stages.runner.stage import run_stage
 from nox_stages.runner.standby import Cancellation, Standby
 from nox_stages.settings.matrix import Variant
 from nox_stages.terminal import keyboard
-from nox_stages.util import console
+from nox_stages.util import console, interrupts
 from nox_stages.util.errors import Skipped, StageError, describe_os_error, did_you_mean
 from nox_stages.util.text import short_list
 
@@ -101,6 +101,7 @@ class _Watch:
 
     def _run(self, invocation: Invocation, variant: Variant, selection: Selection) -> bool:
         """Returns whether some results are still outdated."""
+        interrupts.raise_if_lost()
         project, standby = invocation.project, self._standby[variant]
         try:
             plan = plan_here(invocation, variant)

@@ -14,6 +14,7 @@ from nox_stages.coverage_data.sources import text_digest
 from nox_stages.project import tree
 from nox_stages.project.file_kinds import is_noise, may_be_read
 from nox_stages.project.project import Project
+from nox_stages.util import interrupts
 from nox_stages.util.errors import StageError
 
 _QUIET_MS = 20  # an editor's save is several events, and a formatter may follow
@@ -137,6 +138,7 @@ class Saves:
 
     def next(self) -> tuple[list[str], str]:
         while True:
+            interrupts.raise_if_lost()
             names, key = self._take(1)
             if names or key:
                 return sorted(names), key
