@@ -52,7 +52,7 @@ def test_pytest_gets_its_paths_from_cwd(plan):
         "tests",
     )
     assert made.args == ["unit", "--ignore=unit/test_a.py", "unit/test_a.py::x", "-k", "tests"]
-    assert made.selection.others[0].paths == ["e2e"]
+    assert made.stage_filter.others[0].paths == ["e2e"]
 
 
 @pytest.mark.parametrize(
