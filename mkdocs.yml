@@ -39,9 +39,7 @@ nav:
       - pipelines.md
   - Evidence:
       - tested.md
-      - parity.md
-      - libraries.md
-      - performance.md
+      - measurements.md
   - Contributing:
       - architecture.md
       - development.md

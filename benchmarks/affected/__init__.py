@@ -1,1 +1,1 @@
-"""How safe `--stage-affected` and `--stage-quick` are, and what they save, beside testmon. See docs/affected.md."""
+"""How safe `--stage-affected` and `--stage-quick` are, and what they save, beside testmon. See docs/measurements.md."""

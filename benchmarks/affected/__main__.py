@@ -1,4 +1,4 @@
-"""Prints the tables of docs/affected.md."""
+"""Prints its tables for docs/measurements.md."""
 
 import argparse
 import os

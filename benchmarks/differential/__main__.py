@@ -1,4 +1,4 @@
-"""`nox -s differential`: many cases, and the table of docs/parity.md."""
+"""`nox -s differential`: many cases, and their table for docs/measurements.md."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Runs each library's stages and then plain pytest in their environment, and prints the table of docs/libraries.md."""
+"""Runs each library's stages, then plain pytest in their environment, and prints a table for docs/measurements.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Runs each suite on both sides, and prints the table of docs/parity.md and every test that differs."""
+"""Runs each suite on both sides, and prints its table for docs/measurements.md and every test that differs."""
 
 import argparse
 import os

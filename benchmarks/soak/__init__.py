@@ -1,1 +1,1 @@
-"""`nox -s soak`: the example under random faults. docs/performance.md holds its results."""
+"""`nox -s soak`: the example under random faults. docs/measurements.md holds its results."""

@@ -1,4 +1,4 @@
-"""Shares the runs out between lanes, and prints the table of docs/performance.md."""
+"""Shares the runs out between lanes, and prints its table for docs/measurements.md."""
 
 import argparse
 import os

@@ -1,1 +1,1 @@
-"""`nox -s benchmark`. docs/performance.md holds its results."""
+"""`nox -s benchmark`. docs/measurements.md holds its results."""

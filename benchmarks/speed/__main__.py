@@ -1,4 +1,4 @@
-"""Installs the product and its peers, runs the cases, and prints the tables of docs/performance.md."""
+"""Installs the product and its peers, runs the cases, and prints its tables for docs/measurements.md."""
 
 import argparse
 import os
