@@ -16,6 +16,7 @@ from nox_stages.results.record import Run, TestResult
 from nox_stages.settings.per_test import PerTest
 from nox_stages_agent.protocol.identity import key_of, key_of_unit
 from nox_stages_agent.protocol.nox_messages import Planned
+from nox_stages_agent.protocol.outcomes import BAD
 
 _SKIPS = ("skipped", "xfailed")
 
@@ -51,16 +52,19 @@ class Observation:
         self._launches = [reader.read(str(folder)) for folder in traces.launches]
 
     def tests(self) -> dict[str, TestRun]:
-        """Those that ran to their end, by key."""
+        """Those that ran to their end, by key, and those that failed on the way, which are due again anyway."""
         ids = {key: test for test, key in self._keys.items()}
         parameters = self._traces.planned.parameters or {}
+        files = {key: file for launch in self._launches for key, file in launch.test_files.items()}
         tests: dict[str, TestRun] = {}
         for launch in self._launches:
-            for key in launch.test_files.keys() & ids.keys():
+            for key in launch.tests.keys() & ids.keys():
                 result = self._results[ids[key]]
+                if key not in launch.test_files and result.outcome not in (*BAD, "flaky"):
+                    continue
                 is_unchecked = result.outcome in _SKIPS and self._has_unchecked_skips
                 if result.outcome != "not-run" and not is_unchecked:
-                    new = TestRun(result, Use(), launch.test_files[key], parameters.get(ids[key], ""))
+                    new = TestRun(result, Use(), files.get(key, ""), parameters.get(ids[key], ""))
                     tests.setdefault(key, new).use.add(launch.tests[key])
         return tests
 
