@@ -12,7 +12,7 @@ from nox_stages.report.document import Document, Section
 from nox_stages.report.figures import Figures
 from nox_stages.report.inspection import Inspection
 from nox_stages.report.summary import Tone
-from nox_stages.results import store
+from nox_stages.results import causes, store
 from nox_stages.util import console, files
 from nox_stages.util.errors import StageError
 
@@ -75,7 +75,8 @@ class ReportBuilder:
         not_run = combine.stages_not_run(project, inspection)
         headline = summary.headline(inspection, self._figures, self._changes, is_under=bool(self._missed))
         if self.errors:
-            headline = replace(headline, is_partial=True, tone="bad")
+            cause = headline.verdict if headline.tone == "bad" else "Coverage could not be reported"
+            headline = replace(headline, verdict=cause, is_partial=True, tone="bad")
         if verdict:
             headline = replace(headline, verdict=verdict, tone=tone)
         problems = [*(problem.text for problem in inspection.problems), *self.errors]
@@ -88,12 +89,13 @@ class ReportBuilder:
         tests = [*map(summary.grid_section, grids), summary.tests_by_stage(inspection, grids, not_run)]
         remarks = [*summary.remarks(runs, all_stages_ran=not not_run), *summary.obsolete_runs(inspection)]
         coverage = summary.coverage(self._figures, self._changes)
+        found = {title: causes.group(runs, outcomes) for title, outcomes in summary.NOTABLE.items()}
         full_summary = Document(
             headline.title,
             [
                 *notices,
                 *tests,
-                *summary.notable_tests(runs),
+                *summary.notable_tests(runs, found),
                 *summary.artifacts(inspection.readable),
                 *remarks,
                 *timeline.sections(runs),

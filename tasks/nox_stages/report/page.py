@@ -95,7 +95,7 @@ def _groups(project: Project, runs: list[StoredRun], tests: list[tuple[StoredRun
         _group(
             project,
             "Failures",
-            [stored for stored in runs if summary.has_stage_failure(stored.run)],
+            [stored for stored in runs if summary.stage_failures([stored.run])],
             with_outcome(*BAD),
         ),
         _group(project, "Flaky tests", [], with_outcome("flaky")),

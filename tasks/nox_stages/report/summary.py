@@ -12,13 +12,15 @@ from nox_stages.report.figures import Figures
 from nox_stages.report.grid import Grid, listed_runs
 from nox_stages.report.inspection import Inspection, StoredRun
 from nox_stages.results import store
-from nox_stages.results.record import RED, Listed, Run, State, TestResult, shown_outcome
-from nox_stages.util.text import first_line, format_ranges, plural
+from nox_stages.results.causes import Cause
+from nox_stages.results.record import RED, Listed, Run, State, shown_outcome
+from nox_stages.util.text import format_ranges, plural, short_list
 from nox_stages_agent.protocol.outcomes import BAD
 
 Tone = Literal["good", "warn", "bad"]
 _COLUMNS = ("passed", *RED, "flaky", "known-failure", "skipped", "xfailed", "xpassed", "outdated", "reused")
 _MAX_ITEMS = 50
+NOTABLE = {"Failures": BAD, "Flaky tests": ("flaky",), "Known failures": ("known-failure",)}
 
 
 class Headline(msgspec.Struct, frozen=True):
@@ -61,8 +63,10 @@ def headline(
         details.append(f"coverage {percent(figures.union.totals.percent_covered, 100)}")
     if changes and changes.statements:
         details.append(f"changed lines {percent(changes.covered, changes.statements)}")
-    if is_under:
+    if is_under and verdict == "Tests failed":
         details.append("under the threshold")
+    elif is_under:
+        verdict, details = "Coverage is under the threshold", [verdict.lower(), *details]
     return Headline(verdict, details, bool(inspection.problems), "bad" if is_under else tone)
 
 
@@ -129,33 +133,35 @@ def artifacts(runs: list[StoredRun]) -> list[Section]:
     )
 
 
-def _describe_test(run: Run, test: TestResult) -> str:
-    details = [attempt.known for attempt in test.attempts if attempt.known][:1]
+def _describe_cause(cause: Cause) -> str:
+    run, test, attempt, summary, _ = cause.first
+    details = [attempt.known] if attempt.known else []
+    if len(cause.cases) > 1:
+        runs = short_list(list(dict.fromkeys(case.run.id for case in cause.cases)))
+        return "; ".join([f"{len(cause.cases)} {test.outcome}: {cause.headline} - in {cause.tests} ({runs})", *details])
+    details.append(f"{test.outcome}: {summary}")
     if len(test.attempts) > 1:
-        for number, attempt in enumerate(test.attempts, 1):
-            why = f": {first_line(attempt.message)}" if attempt.outcome in BAD else ""
-            details.append(f"attempt {number} {attempt.outcome}{why}")
-    else:
-        details.append(f"{test.outcome}: {first_line(test.message)}")
+        details.append(", ".join(f"attempt {number} {own.outcome}" for number, own in enumerate(test.attempts, 1)))
     details += ["from an earlier run" + ", whose inputs have changed" * test.outdated] * test.reused
     return f"{test.id[:1000]} ({run.id}) - {'; '.join(details)}"
 
 
-def has_stage_failure(run: Run) -> bool:
-    """Whether the run failed for a reason other than its tests."""
-    return run.status == "failed" and (bool(run.problems) or not any(test.outcome in BAD for test in run.tests))
+def stage_failures(runs: list[Run]) -> list[list[Run]]:
+    """The runs that failed for a reason other than their tests, grouped by that reason."""
+    by_reason: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.status == "failed" and (run.problems or not any(test.outcome in BAD for test in run.tests)):
+            reason = "\n".join(problem.message for problem in run.problems) if run.finished else ""
+            by_reason.setdefault(reason or run.reason, []).append(run)
+    return list(by_reason.values())
 
 
-def notable_tests(runs: list[Run]) -> list[Section]:
-    def tests(*outcomes: str) -> list[str]:
-        return [_describe_test(run, test) for run in runs for test in run.tests if test.outcome in outcomes]
-
-    stages = [f"{run.id} - {run.reason[:2000]}" for run in runs if has_stage_failure(run)]
-    return [
-        *listing("Failures", [*stages, *tests(*BAD)]),
-        *listing("Flaky tests", tests("flaky")),
-        *listing("Known failures", tests("known-failure")),
-    ]
+def notable_tests(runs: list[Run], found: dict[str, list[Cause]]) -> list[Section]:
+    """`found` has the causes under each heading of `NOTABLE`."""
+    items = {title: list(map(_describe_cause, own)) for title, own in found.items()}
+    for alike in reversed(stage_failures(runs)):
+        items["Failures"].insert(0, f"{short_list([run.id for run in alike])} - {alike[0].reason[:2000]}")
+    return [section for title, own in items.items() for section in listing(title, own)]
 
 
 def _overall_state(states: set[State], all_stages_ran: bool) -> State:

@@ -31,8 +31,11 @@ def describe(run: Run) -> str:
 
 
 def duration(seconds: float) -> str:
-    if seconds >= 120:
-        return f"{seconds / 60:.0f} min"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    if minutes >= 2:
+        return f"{minutes} min {rest} s" if rest else f"{minutes} min"
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2f} s"
 
 

@@ -1,6 +1,7 @@
 """Prints the messages before and after a run."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,15 +10,17 @@ from nox_stages.known_failures.failures import entry_warning
 from nox_stages.plan import variables
 from nox_stages.plan.plan import Plan
 from nox_stages.plan.wanted import Selection
-from nox_stages.results import record, store, timing, verdict
-from nox_stages.results.record import RED, Run, TestResult
+from nox_stages.results import causes, record, store, timing, verdict
+from nox_stages.results.causes import Cause
+from nox_stages.results.record import RED, Run
 from nox_stages.settings.model import Stage
 from nox_stages.util import console, files
 from nox_stages.util.ci_log import Annotation
-from nox_stages.util.text import first_line, plural, short_list
+from nox_stages.util.text import plural, short_list
+from nox_stages_agent.protocol.identity import file_of
 from nox_stages_agent.protocol.outcomes import BAD
 
-_MAX_TESTS_LISTED = 30
+_MAX_CAUSES_LISTED = 30
 _MAX_GAPS_LISTED = 10
 _MAX_FAILURES_SHOWN = 3
 
@@ -64,12 +67,12 @@ def cold_start(reason: str) -> None:
 
 def failures(run: Run, folder: Path) -> None:
     """For a run whose output was not shown."""
-    texts = [(test.id, test.attempts[-1].text) for test in run.tests if test.outcome in BAD and test.attempts]
-    for heading, text in texts[:_MAX_FAILURES_SHOWN]:
-        console.show(f"{console.paint(f'____ {heading} ____', 'bad')}\n{text}\n")
+    examples = [cause.first for cause in causes.group([run], BAD)]
+    for case in examples[:_MAX_FAILURES_SHOWN]:
+        console.show(f"{console.paint(f'____ {case.test.id} ____', 'bad')}\n{case.attempt.text}\n")
     for problem in run.problems[:_MAX_FAILURES_SHOWN]:
         console.show(problem.text or last_output(folder))
-    if run.status == "failed" and (run.problems or not texts):
+    if run.status == "failed" and (run.problems or not examples):
         console.say(run.reason, "bad")
 
 
@@ -79,14 +82,24 @@ def last_output(folder: Path) -> str:
     return "\n".join(log.read_bytes()[-4000:].decode(errors="replace").rstrip() for log in shown)
 
 
+def _list_causes(found: list[Cause], style: str) -> None:
+    for cause in found[:_MAX_CAUSES_LISTED]:
+        test = cause.first.test
+        if len(cause.cases) == 1:
+            console.say(f"{test.outcome}: {test.id} - {cause.first.summary}", style)
+        else:
+            console.say(f"{len(cause.cases)} {test.outcome}: {cause.headline}", style)
+            console.say(f"    in {cause.tests}", style)
+    if rest := found[_MAX_CAUSES_LISTED:]:
+        tests = plural(sum(len(cause.cases) for cause in rest), "test")
+        console.say(f"and {plural(len(rest), 'more cause')}, of {tests}; `nox -s coverage-report` shows all", style)
+
+
 def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str] = ()) -> None:
     """Summarize a finished run. `own_tests` is false for another repository's tests, which have no file to annotate."""
-    notable = [test for test in run.tests if test.outcome in (*BAD, "flaky")]
-    for test in notable[:_MAX_TESTS_LISTED]:
-        message = first_line(test.message)
-        console.say(f"{test.outcome}: {test.id} - {message}", "bad" if test.outcome in RED else "warn")
-    if len(notable) > _MAX_TESTS_LISTED:
-        console.say(f"and {len(notable) - _MAX_TESTS_LISTED} more", "bad")
+    failed, flaky = causes.group([run], BAD), causes.group([run], ["flaky"])
+    _list_causes(failed, "bad")
+    _list_causes(flaky, "warn")
     for listed in run.listed:
         may_fail_in_another_shard = run.inputs.shard and listed.state == "passing"
         if not may_fail_in_another_shard and (warning := entry_warning(listed)):
@@ -118,7 +131,7 @@ def end(run: Run, folder: Path, *, own_tests: bool = True, advice: Sequence[str]
             "good" if run.status == "passed" else "bad",
         )
     if run.status == "failed":
-        _annotate(run, own_tests)
+        _annotate(run, [*failed, *flaky] if run.fail_on_flaky else failed, own_tests)
 
 
 def earlier_results(run: Run, stored: Run) -> None:
@@ -136,21 +149,20 @@ def earlier_results(run: Run, stored: Run) -> None:
         console.say(text, "warn" if is_red else "note")
 
 
-def _failure_location(test: TestResult) -> tuple[Path, int]:
-    """Where it last failed."""
-    places = (
-        (Path(attempt.file), attempt.line) for attempt in reversed(test.attempts) if attempt.file and attempt.line
-    )
-    return next(places, (Path(test.id.partition("::")[0]), 0))
+def _annotation(cause: Cause, own_tests: bool) -> Annotation:
+    test, attempt, count = cause.first.test, cause.first.attempt, len(cause.cases)
+    title, message = f"{test.outcome}: {test.id}", test.message or test.outcome
+    if not message.startswith(cause.first.summary):  # the annotation's first line is all that a list of them shows
+        message = f"{cause.first.summary}\n\n{message}"
+    if count > 1:
+        title, message = f"{count} {title} and {count - 1} more", f"{message}\n\nIn {cause.tests}"
+    if not own_tests:
+        return Annotation(title, message)
+    has_line = attempt.file and attempt.line
+    return Annotation(title, message, Path(attempt.file if has_line else file_of(test.id)), attempt.line)
 
 
-def _annotation(test: TestResult, own_tests: bool) -> Annotation:
-    file, line = _failure_location(test) if own_tests else (None, 0)
-    return Annotation(f"{test.outcome}: {test.id}", test.message or test.outcome, file, line)
-
-
-def _annotate(run: Run, own_tests: bool) -> None:
-    failed = [test for test in run.tests if test.outcome in BAD or (test.outcome == "flaky" and run.fail_on_flaky)]
-    console.annotate(_annotation(test, own_tests) for test in failed)
-    if run.problems or not failed:
-        console.annotate([Annotation(f"{run.id} failed", run.reason)])
+def _annotate(run: Run, failed: list[Cause], own_tests: bool) -> None:
+    """The stage's own failure comes first, since a service shows only the first few."""
+    of_stage = [Annotation(f"{run.id} failed", run.reason)] if run.problems or not failed else []
+    console.annotate(chain(of_stage, (_annotation(cause, own_tests) for cause in failed)))

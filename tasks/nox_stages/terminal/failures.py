@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nox_stages.results import tracebacks
 from nox_stages.results.record import FailureDetail
 from nox_stages.terminal import failure_text
 from nox_stages.terminal.output import Output
@@ -19,16 +20,27 @@ _BUDGET = 20_000_000  # for all failures of a run
 _LONGEST_OVER_BUDGET = 400
 
 
-def shortened(text: str, limit: int) -> str:
+def _without_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[... cut short; logs/failures.log has all of it ...]\n{text[-limit // 2 :]}"
+
+
+def shortened(text: str, limit: int) -> str:
+    """The traceback and the output are cut apart, so that much output cannot displace the line that raised."""
+    traceback, output = tracebacks.split_output(text)
+    if len(text) <= limit or not output:
+        return _without_middle(text, limit)
+    for_output = max(limit - len(traceback), min(len(output), limit // 2))
+    return f"{_without_middle(traceback, limit - for_output)}\n{_without_middle(output, for_output)}"
 
 
 class LoggedFailure(NamedTuple):
     text: str  # for the record
     details: tuple[FailureDetail, ...]  # for the record: the same by rank, in a stage with ranks
     for_terminal: str
+    summary: str  # for the record: these two are read from the whole text, which it may not have
+    raised_at: str
 
 
 class FailureLog:
@@ -47,13 +59,27 @@ class FailureLog:
         ]
         text = failure_text.as_text(details)
         self._output.log("failures", f"==== {heading}\n{headline}\n{text}\n\n".encode(errors="backslashreplace"))
+        self._add_to_rank_logs(heading, results)
         limit, on_screen = (_LONGEST_IN_RECORD, _LONGEST_ON_SCREEN) if self._budget > 0 else (_LONGEST_OVER_BUDGET,) * 2
         by_rank = tuple(
             replace(detail, text=shortened(detail.text, limit // len(details))) for detail in details if detail.ranks
         )
         kept = shortened(text, limit)
         self._budget -= len(kept) * (2 if by_rank else 1)
-        return LoggedFailure(kept, by_rank, f"{headline}\n{shortened(text, on_screen)}".strip("\n"))
+        message = self._redactor.text(results[0].message) if results else ""
+        origin = tracebacks.origin(message, details[0].text if details else "")
+        for_terminal = f"{headline}\n{shortened(text, on_screen)}".strip("\n")
+        return LoggedFailure(kept, by_rank, for_terminal, origin.summary, origin.place)
+
+    def _add_to_rank_logs(self, heading: str, results: Sequence[RankResult]) -> None:
+        """A rank's pytest would print its tracebacks at the end of a session that the rank may not reach."""
+        for result in results:
+            has_traceback = result.file or result.errors or result.stacks  # else the text is from this very log
+            if result.rank is not None and has_traceback:
+                text = failure_text.as_text(failure_text.details([result], self._locate))
+                self._output.log(
+                    f"rank-{result.rank}", f"\n==== {heading}\n{text}\n\n".encode(errors="backslashreplace")
+                )
 
     def show(self, heading: str, text: str) -> None:
         self._output.multiplexer.advance(at_once=True)

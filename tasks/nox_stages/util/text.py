@@ -18,7 +18,11 @@ def escape_unprintable(text: str) -> str:
 
 
 def first_line(text: str) -> str:
-    return text.partition("\n")[0][:300]
+    """The first line that says something. NumPy's errors begin with a newline, after "AssertionError: "."""
+    line, _, rest = text.strip().partition("\n")
+    if line.rstrip().endswith(":") and rest:
+        line = line.rstrip() + " " + rest.lstrip().partition("\n")[0]
+    return line[:300]
 
 
 def plural(number: int, noun: str) -> str:

@@ -31,3 +31,8 @@ def test_later_launches_count_as_relaunch_apart_from_their_tests():
     phases += [("exit", 3, True), ("results", 0.5, False)]
     timeline = tuple(record.Phase(name=name, seconds=seconds, is_relaunch=again) for name, seconds, again in phases)
     assert timing.describe(run_of(timeline=timeline, duration=100.5)) == "install 60 s, tests 25 s, relaunch 15 s"
+
+
+def test_a_duration_keeps_its_seconds_up_to_an_hour():
+    texts = [timing.duration(seconds) for seconds in (7.5, 119, 143, 179.7, 4000)]
+    assert texts == ["7.50 s", "119 s", "2 min 23 s", "3 min", "1 h 6 min"]

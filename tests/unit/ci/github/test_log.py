@@ -75,3 +75,12 @@ def test_groups_and_the_job_summary_exist_only_on_github(capfd, tmp_path, runnin
         console.add_job_summary("ours")
     assert capfd.readouterr().out.splitlines() == lines
     assert summary.read_text() == ("earlier ours" if running else "earlier ")
+
+
+def test_each_cause_has_one_annotation(annotations):
+    run = failed(file="tests/test_it.py", line=4)
+    many = [replace(run.tests[0], id=f"{TEST}[{n}]", message=f"ValueError: {n}") for n in range(300)]
+    rare = replace(run.tests[0], message="AssertionError: \nNot equal")
+    frequent, other = annotations(replace(run, tests=(*many, rare)))
+    assert "title=300 failed%3A tests/" in frequent and frequent.endswith(f"In {TEST} (300 cases)")
+    assert "::AssertionError: Not equal%0A" in other
