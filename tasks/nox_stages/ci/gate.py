@@ -13,6 +13,7 @@ from nox_stages.ci.selection import ChosenJobs
 from nox_stages.plan.run_id import stage_of_folder
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
+from nox_stages.report import never_ran
 from nox_stages.report.document import Section
 from nox_stages.report.inspection import RunProblem
 from nox_stages.results import store
@@ -152,6 +153,24 @@ def review_jobs(
 def left_out_by_quick_runs(review: JobReview) -> int:
     """How many tests `ci.affected = "quick"` did not run, although the change may affect them."""
     return sum(test.outdated for run in review.counted if run.selection == "quick" for test in run.tests)
+
+
+def absent_variants(project: Project, selection: ChosenJobs, review: JobReview) -> list[never_ran.Absent]:
+    """The variants whose tests this gate has not seen run."""
+    runs: dict[tuple[Variant, str | None], list[Run]] = defaultdict(list)
+    for run in review.counted:
+        runs[store.variant_of(run), run.inputs.label].append(run)
+    absent = []
+    for job in selection.jobs:
+        for row in job.rows:
+            why = ("is switched off", True) if job.id in selection.off else None
+            if why := why or never_ran.absence(runs[row.variant, job.label]):
+                absent.append(never_ran.Absent(row, *why))
+    for job in selection.elsewhere:
+        absent += [never_ran.Absent(row, f"runs on {providers.named(job.provider).name}") for row in job.rows]
+    in_ci = {row.variant for job in (*selection.jobs, *selection.elsewhere) for row in job.rows}
+    rows = (row for rows in project.settings.rows.values() for row in rows if row.variant not in in_ci)
+    return absent + [never_ran.Absent(row, "never runs in CI", is_due_elsewhere=False) for row in rows]
 
 
 def is_excused(problem: RunProblem, selection: ChosenJobs, review: JobReview) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from nox_stages.ci import artifacts, job_results
 from nox_stages.ci.gate import (
     PASSES,
+    absent_variants,
     diff_base,
     is_excused,
     judges_coverage,
@@ -19,7 +20,7 @@ from nox_stages.ci.gate import (
 from nox_stages.ci.selection import select
 from nox_stages.plan.invocation import Invocation
 from nox_stages.project import tree
-from nox_stages.report import changes, combine
+from nox_stages.report import changes, combine, never_ran
 from nox_stages.report.builder import ReportBuilder
 from nox_stages.util import console
 from nox_stages.util.ci_log import Annotation
@@ -58,7 +59,10 @@ def gate(invocation: Invocation) -> None:
         # A run that no job asked for must not raise the coverage.
         counted = {run.id for run in review.counted}
         valid = [stored for stored in inspection.valid if stored.run.id in counted]
-        report = ReportBuilder(invocation, replace(inspection, valid=valid), base)
+        idle = never_ran.find(project, review.counted, absent_variants(project, selection, review))
+        if idle.nowhere and project.settings.report.never_ran == "fail":
+            failures.append(idle.failure)
+        report = ReportBuilder(invocation, replace(inspection, valid=valid), base, idle)
         failures += report.errors
         if report.under_threshold:
             note = ". Stages that are switched off add no coverage." if selection.off else ""

@@ -35,7 +35,7 @@ def own_tests(project: Project, row: Row) -> StageTests | None:
     return StageTests([], stage.marker)
 
 
-def _is_named_by_command(project: Project, row: Row, folder: str) -> bool:
+def is_named_by_command(project: Project, row: Row, folder: str) -> bool:
     """Whether a stage's command, or a script or Makefile that it runs, names the folder."""
     stage = row.stage
     args = [*(stage.command or ()), *(arg for script in stage.scripts.values() for arg in script.command)]
@@ -60,10 +60,10 @@ def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
         if tests is None or other.stage.source:
             continue
         if other.stage.runs_commands:
-            claimed += [StageTests([path], None) for path in tests.paths if _is_named_by_command(project, other, path)]
+            claimed += [StageTests([path], None) for path in tests.paths if is_named_by_command(project, other, path)]
             continue
         if not tests.paths:  # it collects only `testpaths`, and this stage may name more
-            where = _testpaths(project, other) if own.paths else ["."]
+            where = testpaths(project, other) if own.paths else ["."]
             claimed += [tests] if "." in where else [StageTests([path], tests.marker) for path in where]
         for path in tests.paths:
             named_by_both = "::" not in path and any(_contains(path, ours) for ours in own.paths)
@@ -87,7 +87,7 @@ def pytest_settings(project: Project, row: Row, more_args: Sequence[str] = ()) -
     return pytest_config.read(project.root, tests.paths, [*stage.pytest_args, *more_args], stage.cwd)
 
 
-def _testpaths(project: Project, row: Row) -> list[str]:
+def testpaths(project: Project, row: Row) -> list[str]:
     """Where pytest looks when it is given no path."""
     if row.stage.cwd != ".":
         return [row.stage.cwd]
@@ -144,7 +144,7 @@ def _has_tests(project: Project, row: Row) -> bool:
         return True
     claimed = _paths_claimed_by_others(project, row)
     roots = [
-        root for root in tests.paths or _testpaths(project, row) if not any(_contains(path, root) for path in claimed)
+        root for root in tests.paths or testpaths(project, row) if not any(_contains(path, root) for path in claimed)
     ]
     skipped = frozenset(Path(path).as_posix() for path in claimed)
     found = (path for root in roots for path in tree.walk(project.root, root, skipped, through_links=True))
@@ -190,5 +190,5 @@ def may_contain(project: Project, row: Row, path: str) -> bool:
     if tests is None or stage.runs_commands or stage.source:
         return False
     left_out = [*stage.ignore, *_paths_claimed_by_others(project, row)]
-    overlaps = any(_contains(root, path) or _contains(path, root) for root in tests.paths or _testpaths(project, row))
+    overlaps = any(_contains(root, path) or _contains(path, root) for root in tests.paths or testpaths(project, row))
     return overlaps and not any("::" not in ignored and _contains(ignored, path) for ignored in left_out)

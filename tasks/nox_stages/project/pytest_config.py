@@ -20,6 +20,7 @@ class PytestConfig(msgspec.Struct, frozen=True):
     python_files: list[str]
     python_classes: list[str]
     python_functions: list[str]
+    norecursedirs: list[str]
 
 
 class CovOptions(msgspec.Struct, frozen=True):
@@ -72,6 +73,7 @@ def read(root: Path, paths: Sequence[str], args: Sequence[str], cwd: str = ".") 
         split(found.get("python_files")) or ["test_*.py", "*_test.py"],
         split(found.get("python_classes")) or ["Test"],
         split(found.get("python_functions")) or ["test"],
+        split(found.get("norecursedirs")) or ["*.egg", "_darcs", "build", "CVS", "dist", "venv", "{arch}"],
     )
 
 

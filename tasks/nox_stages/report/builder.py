@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from nox_stages.plan.invocation import Invocation
-from nox_stages.report import changes, combine, document, figures, grid, page, summary, thresholds, timeline
+from nox_stages.report import changes, combine, document, figures, grid, never_ran, page, summary, thresholds, timeline
 from nox_stages.report.changes import ChangedLines, DiffBase
 from nox_stages.report.document import Document, Section
 from nox_stages.report.figures import Figures
 from nox_stages.report.inspection import Inspection
+from nox_stages.report.never_ran import NeverRan
 from nox_stages.report.summary import Tone
 from nox_stages.results import causes, store
 from nox_stages.util import console, files
@@ -20,13 +21,19 @@ from nox_stages.util.errors import StageError
 class ReportBuilder:
     """Writes the reports to a temporary folder, which replaces the last report only when it is complete."""
 
-    def __init__(self, invocation: Invocation, inspection: Inspection, base: DiffBase | None) -> None:
-        """Compute the coverage figures. With a `base`, also compute them for the lines changed since then."""
+    def __init__(
+        self, invocation: Invocation, inspection: Inspection, base: DiffBase | None, idle: NeverRan | None = None
+    ) -> None:
+        """Compute the coverage figures. With a `base`, also compute them for the lines changed since then.
+
+        The gate passes `idle`, since it knows why stages did not run.
+        """
         project = invocation.project
         self._invocation, self._project, self._inspection = invocation, project, inspection
         self._folder, self._target = project.results / "report.part", combine.report_folder(project)
         self._figures: Figures | None = None
         self._changes: ChangedLines | None = None
+        self._never_ran = idle or never_ran.outside_the_gate(project, [stored.run for stored in inspection.readable])
         self._missed: list[str] = []
         self.errors: list[str] = []  # why there are no figures
         files.make_ignored_folder(project.results)
@@ -74,6 +81,8 @@ class ReportBuilder:
         runs = [stored.run for stored in inspection.readable]
         not_run = combine.stages_not_run(project, inspection)
         headline = summary.headline(inspection, self._figures, self._changes, is_under=bool(self._missed))
+        if self._never_ran.amount:
+            headline = replace(headline, details=[*headline.details, f"{self._never_ran.amount} ran nowhere"])
         if self.errors:
             cause = headline.verdict if headline.tone == "bad" else "Coverage could not be reported"
             headline = replace(headline, verdict=cause, is_partial=True, tone="bad")
@@ -96,6 +105,7 @@ class ReportBuilder:
                 *notices,
                 *tests,
                 *summary.notable_tests(runs, found),
+                *self._never_ran.sections(),
                 *summary.artifacts(inspection.readable),
                 *remarks,
                 *timeline.sections(runs),

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nox_stages.results import record
-from nox_stages.results.record import Problem, Run, TestResult
+from nox_stages.results.record import Census, Problem, Run, TestResult
 from nox_stages_agent.protocol.identity import file_of
 
 _EARLIER = "earlier"
@@ -75,6 +75,13 @@ def _with_logs_of_reused(earlier: Run, run: Run) -> Run:
     )
 
 
+def _census_with_reused(earlier: Census | None, own: Census | None) -> Census | None:
+    """Only the earlier run knows which files the children of reused tests ran."""
+    if earlier is None or own is None:
+        return earlier
+    return replace(own, loaded=tuple(sorted({*earlier.loaded, *own.loaded})))
+
+
 def merge(earlier: Run | None, results: Results, is_gone: Callable[[TestResult], bool] = lambda test: False) -> Run:
     """A whole run replaces the record. Any other keeps the earlier result of each test that it did not run.
 
@@ -82,6 +89,8 @@ def merge(earlier: Run | None, results: Results, is_gone: Callable[[TestResult],
     """
     run = results.run
     if not results.stopped and not run.narrowed:
+        if any(test.reused for test in run.tests):
+            run = replace(run, census=_census_with_reused(earlier.census if earlier else None, run.census))
         return _with_logs_of_reused(earlier, run) if earlier else run
     if earlier is None or not (earlier.tests or earlier.problems):
         return replace(run, tests=(*run.tests, *results.left_out))
@@ -108,6 +117,7 @@ def merge(earlier: Run | None, results: Results, is_gone: Callable[[TestResult],
         tests=tuple(tests.values()),
         problems=(*run.problems, *_kept_problems(earlier)),
         artifacts=(*run.artifacts, *(kept for kept in earlier.artifacts if kept.path not in own_artifacts)),
+        census=earlier.census,
         narrowed=True,
         completed=earlier.completed
         or (earlier.finished and not earlier.narrowed and record.executed(earlier.tests) > 0),

@@ -166,6 +166,22 @@ class Listed(_Value, frozen=True, kw_only=True):
     until: str = ""
 
 
+class Unmatched(_Value, frozen=True):
+    markers: tuple[str, ...]  # the stages' expressions that these tests do not match
+    tests: tuple[str, ...]
+
+
+class Census(_Value, frozen=True, kw_only=True):
+    """What a whole run came across. Its ids are pytest's own, with the file's path from the project's folder."""
+
+    files: tuple[str, ...] = ()  # those that pytest collected, or tried to
+    loaded: tuple[str, ...] = ()  # further ones that a command or a test's child ran
+    marker: str = ""  # the value of pytest's `-m`
+    deselected: tuple[str, ...] = ()
+    unmatched: tuple[Unmatched, ...] = ()  # of the tests that were deselected or skipped
+    renamed: dict[str, str] = {}  # for those of the run's ids that are not in that form
+
+
 class Inputs(_Value, frozen=True, kw_only=True):
     """What the run was planned from, and what it ran on."""
 
@@ -231,12 +247,18 @@ class Run(_Value, frozen=True, kw_only=True):
     leftovers: tuple[str, ...] = ()
     unpassed: tuple[UnforwardedVariable, ...] = ()
     listed: tuple[Listed, ...] = ()
+    census: Census | None = None
     artifacts: tuple[Artifact, ...] = ()
     artifact_notes: tuple[str, ...] = ()  # on the files that were not kept
 
 
 def executed(tests: tuple[TestResult, ...]) -> int:
     return sum(test.outcome not in ("skipped", "not-run") and not test.uncollected for test in tests)
+
+
+def was_executed(test: TestResult) -> bool:
+    is_not_called = test.outcome == "xfailed" and test.message.startswith("[NOTRUN]")  # `xfail(run=False)`
+    return not (test.outcome in ("skipped", "not-run") or test.uncollected or is_not_called)
 
 
 def shown_outcome(test: TestResult) -> str:

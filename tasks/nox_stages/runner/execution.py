@@ -19,7 +19,7 @@ from nox_stages.plan.wanted import Selection
 from nox_stages.results import durations, record, store, verdict
 from nox_stages.results.merge import Results
 from nox_stages.results.record import Problem, Run
-from nox_stages.runner import job, project_reports
+from nox_stages.runner import census, job, project_reports
 from nox_stages.runner.preload import Pool
 from nox_stages.runner.recorder import Recorder
 from nox_stages.runner.resources.resource import acquire_all
@@ -252,7 +252,10 @@ class Execution:
         collected = None if run.narrowed or not (recorder and recorder.planned) else list(planned.collected)
         unread = recorder.uncollected if recorder else set()
         listed = self._known.review(run.tests, collected, unread, planned.aliases, planned.unordered)
-        results = replace(results, run=replace(run, problems=tuple(problems), listed=listed), doubts=tuple(doubts))
+        run = replace(run, problems=tuple(problems), listed=listed)
+        if recorder and not (run.narrowed or plan.stage.source):
+            run = replace(run, census=census.of_run(self._context, self._work, recorder, run.tests))
+        results = replace(results, run=run, doubts=tuple(doubts))
         if recorder:
             self._complete_project_reports(verdict.judge(results), recorder)
         return results

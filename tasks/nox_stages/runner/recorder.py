@@ -24,7 +24,7 @@ from nox_stages_agent.protocol import nox_messages as events
 from nox_stages_agent.protocol.identity import file_of
 from nox_stages_agent.protocol.known_failures import holders_of
 from nox_stages_agent.protocol.outcomes import BAD, RankResult
-from nox_stages_agent.protocol.pytest_messages import Configured, NotInStage
+from nox_stages_agent.protocol.pytest_messages import Census, Configured, NotInStage
 from nox_stages_agent.protocol.rank_messages import ColdStart, Input, Leftovers
 from nox_stages_agent.protocol.rank_messages import Output as ProcessOutput
 from nox_stages_agent.protocol.wire import ProtocolError, unexpected
@@ -77,6 +77,7 @@ class Recorder:
         names = list(plan.commands)
         self.planned = events.Planned(names, names) if names else None
         self.uncollected: set[str] = set()  # files and folders, whichever shard counts them
+        self.census: Census | None = None
         self.launches = 0
         self.cold_start = ""  # why `preload` was given up
         self.processes: dict[str, ProcessTime] = {}
@@ -118,6 +119,8 @@ class Recorder:
             case NotInStage(paths):
                 self.narrowed = True
                 self.problems.append(Problem(self.describe_other_stage(paths)))
+            case Census():
+                self.census = self.census or event
             case events.Planned():
                 self.planned = self.planned or event
             case events.CollectionProblem():  # each rank and worker reports the same file

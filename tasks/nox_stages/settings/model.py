@@ -150,6 +150,8 @@ class Report(Table, frozen=True, kw_only=True):
     source: Texts = ()
     fail_under: Percent | None = None
     diff_fail_under: Percent | None = None
+    never_ran: Literal["list", "fail"] = "list"
+    may_skip: Texts = ()
 
 
 class RootTable(Stage, frozen=True, kw_only=True):

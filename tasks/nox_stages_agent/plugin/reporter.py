@@ -13,6 +13,7 @@ import pytest
 
 from nox_stages_agent.compat import Unsupported, pytest_internals
 from nox_stages_agent.plugin import collection, needs, options, timeouts
+from nox_stages_agent.plugin.census import CensusTaker
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import describe, describe_error, printable
 from nox_stages_agent.plugin.progress import EachTest
@@ -38,6 +39,7 @@ class Reporter:
         self._planned_ids: dict[pytest.Item, str] = {}
         self._items: list[pytest.Item] = []  # the stage's, by the positions that the supervisor knows
         self._session: pytest.Session | None = None
+        self._census = CensusTaker()
         self._failed_reports = 0
         self._stop_reason = ""
         self._worker = getattr(config, "workerinput", {}).get("workerid")
@@ -116,6 +118,7 @@ class Reporter:
         if result.excinfo:
             return
         report: pytest.CollectReport = result.get_result()
+        self._census.note(collector, report)
         if not report.passed:
             tolerated = self._config.option.continue_on_collection_errors
             test = printable(report.nodeid or ".")
@@ -141,6 +144,9 @@ class Reporter:
             self._config.pluginmanager.register(limits, "nox-stages-call-limits")
         self._refuse_foreign_mpi()
         self._save_now_and_then()
+        if self._link.rank == 0 and self._selector.collects_all:
+            kept = {item: test.id for item, test in zip(items, tests, strict=True)}
+            self._link.send(self._census.finish(kept, self._config.option.markexpr, self._selector.markers))
         answer = self._link.ask(messages.Collected(tests, collection.paths_of(tests, items)), messages.RunTests)
         self._items = items
         chosen = self._accept(answer)

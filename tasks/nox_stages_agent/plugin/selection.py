@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from glob import glob
 from pathlib import Path
 
@@ -33,12 +34,14 @@ class Selector:
         self._others = [StageTests([*map(_absolute, tests.paths)], tests.marker) for tests in selection.others]
         whole = [path for tests in self._others if tests.marker is None for path in tests.paths]
         self._excluded = [*map(_absolute, selection.never), *whole]
+        self._excludes_ids = any("::" in excluded for excluded in self._excluded)
         self._roots: list[str] = []
         self._files = {Path(file) for file in selection.files or ()}
         self._folders = {folder for file in self._files for folder in file.parents}
         self.user_paths: list[str] = []
         self.narrowed = False
-        self.colour = selection.colour
+        self.colour, self.markers = selection.colour, selection.markers
+        self.collects_all = selection.files is None
 
     def skip_other_stages_conftests(self) -> None:
         """pytest imports those of its arguments and `testpaths` before anything can be ignored."""
@@ -96,31 +99,38 @@ class Selector:
         return not (is_package or file in self._files or file in self._folders)
 
     def keeps(self, item: pytest.Item, original_id: str) -> bool:
+        if not (self._others or self._own.marker or self._excludes_ids):
+            return True
         names = {"::".join([str(item.path), *test.split("::", 1)[1:]]) for test in (item.nodeid, original_id)}
 
         def takes(tests: StageTests) -> bool:
             inside = not tests.paths or any(_within(name, path) for name in names for path in tests.paths)
-            return inside and _is_marked(item, tests.marker)
+            return inside and is_marked(item, tests.marker)
 
         if any(_within(name, excluded) for excluded in self._excluded if "::" in excluded for name in names):
             return False
         # Our own marker is on the command line too, but a user's `-m` replaces that one.
-        return _is_marked(item, self._own.marker) and not any(map(takes, self._others))
+        return is_marked(item, self._own.marker) and not any(map(takes, self._others))
 
 
-_expressions: dict[str, Callable[..., bool]] = {}
+@cache
+def _compiled(marker: str) -> Callable[..., bool]:
+    try:
+        return pytest_internals.compile_marker(marker)
+    except Exception as error:  # its class differs between versions of pytest
+        raise pytest.UsageError(f"a stage's `marker` is not a valid expression: {marker}: {error}") from None
 
 
-def _is_marked(item: pytest.Item, marker: str | None) -> bool:
-    if not marker:
-        return True
-    if marker not in _expressions:
-        try:
-            _expressions[marker] = pytest_internals.compile_marker(marker)
-        except Exception as error:  # its class differs between versions of pytest
-            raise pytest.UsageError(f"a stage's `marker` is not a valid expression: {marker}: {error}") from None
+def is_valid_marker(marker: str) -> bool:
+    try:
+        _compiled(marker)
+    except pytest.UsageError:
+        return False
+    return True
 
+
+def is_marked(item: pytest.Item, marker: str | None) -> bool:
     def has_mark(name: str, /, **arguments: object) -> bool:
         return any(arguments.items() <= mark.kwargs.items() for mark in item.iter_markers(name))
 
-    return _expressions[marker](has_mark)
+    return not marker or _compiled(marker)(has_mark)

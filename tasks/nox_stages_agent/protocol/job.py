@@ -58,6 +58,7 @@ class StageFilter(NamedTuple):
     others: list[StageTests]  # tests that belong to other stages
     never: list[str]  # paths and ids that are never collected
     user_args: list[str]
+    markers: Sequence[str] = ()  # those of all stages, for the census
     colour: bool = False
     files: Sequence[str] | None = None  # the only ones that this launch collects
 

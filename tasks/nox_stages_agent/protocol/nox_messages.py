@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nox_stages_agent.protocol.job import Extensions, Job
 from nox_stages_agent.protocol.needs import Needs
 from nox_stages_agent.protocol.outcomes import Outcome, RankResult
-from nox_stages_agent.protocol.pytest_messages import Configured, NotInStage
+from nox_stages_agent.protocol.pytest_messages import Census, Configured, NotInStage
 from nox_stages_agent.protocol.rank_messages import ColdStart, Input, Leftovers, Output
 
 # What a launch is for: tests that have not run, retries, and the three kinds of rerun in `supervisor/scheduler.py`.
@@ -193,6 +193,7 @@ StageEvent = (
     | LaunchEnding
     | Configured
     | NotInStage
+    | Census
     | Planned
     | Attempted
     | NeededAllGpus

@@ -1,7 +1,7 @@
 """Between a pytest process and the supervisor, over the launch's socket.
 
-A session goes: `PytestHello`, `Configured`, `Collected`, then `TestStarted` and `TestFinished` for each test,
-`LoopEnded`, `SessionFinished`, `Exiting`. pytest waits after each message that names an answer.
+A session goes: `PytestHello`, `Configured`, `Census`, `Collected`, then `TestStarted` and `TestFinished` for each
+test, `LoopEnded`, `SessionFinished`, `Exiting`. pytest waits after each message that names an answer.
 """
 
 from collections.abc import Mapping, Sequence
@@ -72,6 +72,21 @@ class NotCollected(NamedTuple):
 
 class StillWorking(NamedTuple):
     """Keeps `collect-timeout` from running out."""
+
+
+class Unmatched(NamedTuple):
+    markers: list[str]  # the expressions that these tests do not match
+    tests: list[str]
+
+
+class Census(NamedTuple):
+    """What a collection of the whole stage came across. Ids are pytest's own. Passed on to Nox."""
+
+    files: dict[str, str]  # the path behind the file in each id
+    marker: str  # the value of `-m`
+    deselected: list[str]
+    unmatched: list[Unmatched]
+    renamed: dict[str, str]  # for each id that a plugin rewrote, pytest's own
 
 
 class Collected(NamedTuple):
@@ -178,6 +193,7 @@ SessionMessage = (
     | NotInStage
     | NotCollected
     | StillWorking
+    | Census
     | Collected
     | TestStarted
     | TestFailing

@@ -26,6 +26,7 @@ DATA = "data"  # JSON: what it measured since its last save
 DONE = "done"  # the process with this id saved everything
 GAP = "gap"  # why its coverage may be incomplete
 USED = "used"  # JSON: for `--stage-affected`, what it has used since its last save; see `runtime/usage.py`
+LOADED = "loaded"  # it ran a file that may hold tests
 CHILD = "child"  # it started a Python: the command's key and, if that may never run the hook, a command and a test
 
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)

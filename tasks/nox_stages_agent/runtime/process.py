@@ -42,6 +42,7 @@ class Process:
         self._pending: dict[str, Any] | None = settings["measure"]  # until the measurement starts
         self._meter: Meter | None = None
         self._reach: Reach | None = None
+        self._test_files: set[str] = set()
         self._forking: dict[int, set[int]] = {}  # the threads that are in `os.fork`, and the signals they had blocked
         self._reset()
         self.entry = self._enrol(registry.describe_command(sys.executable or "python", sys.orig_argv[1:]))
@@ -168,14 +169,23 @@ class Process:
 
     def _before_code(self, code: Any) -> None:
         self.startup.before_file(code.co_filename)
-        if self.usage and code.co_name == "<module>":
-            self.usage.note_loaded(code.co_filename)
+        if code.co_name == "<module>":
+            self._note_module(code.co_filename)
         if self._pending and self._may_be_traced(code.co_filename):
             self._start_measuring()
         if "pytest" in sys.modules:
             self._imports.show_agent()
         if self._meter:
             self._meter.notice_rivals()
+
+    def _note_module(self, filename: str) -> None:
+        if self.usage:
+            self.usage.note_loaded(filename)
+        # A command, or a test's child, may run test files that the stage's own pytest never collects.
+        may_hold_tests = "test" in filename and filename.endswith(".py") and "-packages" not in filename
+        if may_hold_tests and could_be_measured(filename) and filename not in self._test_files:
+            self._test_files.add(filename)
+            self._log((registry.LOADED, filename))
 
     def _before_thread(self, *_: object) -> None:
         """A trace function cannot be given to a thread that is already running."""

@@ -96,6 +96,9 @@ class PytestMonitor(Monitor):
                 self._on_configured(process, message)
             case messages.NotCollected():
                 self._on_not_collected(process, message)
+            case messages.Census():
+                if self.scheduler.collected is None:
+                    self.emit(message)
             case messages.Collected(tests, paths):
                 process.collected, process.paths = tests, paths
                 self.on_collected(process)
