@@ -74,6 +74,8 @@ class Cause(NamedTuple):
 
 def origin_of(attempt: Attempt) -> tuple[str, str]:
     """Its summary and its place."""
+    if attempt.summary and attempt.raised_at:
+        return attempt.summary, attempt.raised_at
     message = attempt.message.removeprefix(f"rank {attempt.rank}: ")
     summary, place, _ = tracebacks.origin(message, attempt.details[0].text if attempt.details else attempt.text)
     return summary or attempt.outcome, place or (f"{attempt.file}:{attempt.line}" if attempt.line else "")

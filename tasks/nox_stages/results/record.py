@@ -53,6 +53,8 @@ class Attempt(_Value, frozen=True, kw_only=True):
     rank: int | None = None  # the first to fail
     file: str = ""
     line: int = 0
+    summary: str = ""  # the error on one line; like `raised_at`, it was read from the text before that was cut short
+    raised_at: str = ""  # as in "src/model.py:12"
     known: str = ""  # the entry of the known failures that covers it
 
 

@@ -19,7 +19,7 @@ from nox_stages.terminal import announce, keyboard, stacks
 from nox_stages.terminal.failures import FailureLog
 from nox_stages.terminal.output import Output
 from nox_stages.util import console
-from nox_stages.util.text import format_ranks, plural, short_list
+from nox_stages.util.text import first_line, format_ranks, plural, short_list
 from nox_stages_agent.protocol import nox_messages as events
 from nox_stages_agent.protocol.identity import file_of
 from nox_stages_agent.protocol.known_failures import holders_of
@@ -249,7 +249,7 @@ class Recorder:
         """Returns the attempt with its details."""
         rank, message = first.rank, attempt.message
         heading = f"{attempt.outcome.upper()} {test}" + (f" (known: {attempt.known})" if attempt.known else "")
-        headline = message.partition("\n")[0] if rank is None else ""  # ranks have their own
+        headline = first_line(message) if rank is None else ""  # ranks have their own
         logged = self._failures.add(heading, headline, results)
         if attempt.outcome == "failed" and rank is None and not self.side_by_side.is_active:
             if self._plan.stage.runs_commands:  # its output has just gone by
@@ -267,6 +267,8 @@ class Recorder:
             rank=rank,
             file=self._from_root(first.file or (file_of(test) if line else "")),
             line=line,
+            summary=logged.summary,
+            raised_at=logged.raised_at,
         )
 
     def _from_root(self, path: str) -> str:

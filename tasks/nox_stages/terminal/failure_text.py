@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nox_stages.results.record import FailureDetail
 from nox_stages.terminal import stacks
 from nox_stages.terminal.stacks import Locate
-from nox_stages.util.text import format_ranks, strip_escapes
+from nox_stages.util.text import first_line, format_ranks, strip_escapes
 from nox_stages_agent.protocol.outcomes import RankResult
 
 _VARYING = re.compile(r"0x[0-9a-fA-F]+|pytest-\d+|(?<=pid )\d+")
@@ -29,7 +29,7 @@ def details(results: Sequence[RankResult], locate: Locate) -> list[FailureDetail
         groups.setdefault(key, ("\n".join(filter(None, [body, result.captured.rstrip()])), []))[1].append(result)
     found = []
     for text, group in groups.values():
-        first, headline = group[0], group[0].message.partition("\n")[0]
+        first, headline = group[0], first_line(group[0].message)
         heading = headline if first.outcome == "stopped" else ": ".join(filter(None, [first.outcome, headline]))
         if ranks := sorted(result.rank for result in group if result.rank is not None):
             found.append(FailureDetail(text, tuple(ranks), heading))

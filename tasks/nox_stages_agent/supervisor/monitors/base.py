@@ -44,6 +44,7 @@ class Monitor(ABC):
         self.may_relaunch = True  # whether tests that are left get another launch
         self.restart_reason = ""
         self.spent: dict[str, Spent] = {}
+        self._stopped_at: float | None = None
         self._phases: set[str] = set()
         self._tails: dict[int, bytes] = {}
         self._oom_kills = system.oom_kills()
@@ -117,6 +118,7 @@ class Monitor(ABC):
         return not (self.debugging or self.in_debugger) and self.now() > running.clock_started + running.limit
 
     def stop_all(self) -> StacksByRank:
+        self._stopped_at = self._stopped_at or self.now()  # taking the stacks is no part of a test's time
         self.reach("exit")
         stacks = self.group.stacks()
         self.group.end()
@@ -154,7 +156,7 @@ class Monitor(ABC):
             if own is None or own.outcome not in BAD:
                 running.set_result(rank, error.result, self.now())
         self.report_shared_errors(running.shared_errors)
-        duration = self.now() - running.started if duration is None else duration
+        duration = (self._stopped_at or self.now()) - running.started if duration is None else duration
         self.scheduler.record(running.test, (self.number, running.worker), duration, running.first_failure_first())
         if endings:
             self.restart_after(running.test, endings[0])
@@ -173,7 +175,8 @@ class Monitor(ABC):
                 by_scope.setdefault(error.scope, []).append(error.result)
         is_rerun = self.batch.purpose in ("retry", "devices", "skipped")
         for scope, results in by_scope.items():
-            headline, when = results[0].message.partition("\n")[0], " after a retry of only some tests" * is_rerun
+            headline = results[0].message.replace(": \n", ": ", 1).partition("\n")[0]  # NumPy's begin with a newline
+            when = " after a retry of only some tests" * is_rerun
             self.scheduler.problem(f"the teardown of {scope or 'the session'} failed{when}: {headline}", results)
 
     def abort(self, message: str) -> None:
