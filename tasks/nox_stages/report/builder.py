@@ -116,7 +116,7 @@ class ReportBuilder:
         with self._removed_on_failure():
             files.write_atomic(self._folder / "summary.md", markdown)
             contents = page.PageContents(
-                headline, notices, remarks, inspection, grids, not_run, self._figures, self._changes
+                headline, notices, remarks, inspection, grids, not_run, self._figures, self._changes, found
             )
             page.write(project, self._folder, contents)
             self._replace_last_report()

@@ -1,5 +1,7 @@
-"""Writes index.html. Like the source pages, it needs no network or JavaScript, and its size is bounded."""
+"""Writes index.html. It needs no network, and only its list of all tests needs JavaScript."""
 
+import base64
+import hashlib
 import heapq
 import re
 from pathlib import Path
@@ -8,25 +10,22 @@ import jinja2
 import msgspec
 
 from nox_stages.project.project import Project
-from nox_stages.report import failures, gpu_chart, source_pages, summary, timeline
+from nox_stages.report import all_tests, failures, gpu_chart, source_pages, summary, timeline
 from nox_stages.report.changes import ChangedLines
 from nox_stages.report.document import Section
-from nox_stages.report.failures import Failure
 from nox_stages.report.figures import Figures
 from nox_stages.report.grid import Grid, listed_runs
-from nox_stages.report.inspection import Inspection, StoredRun
+from nox_stages.report.inspection import Inspection
 from nox_stages.report.summary import Headline
 from nox_stages.results import record, timing
-from nox_stages.results.record import TestResult
+from nox_stages.results.causes import Cause
 from nox_stages.util import files
-from nox_stages.util.text import first_line, format_ranges, plural
-from nox_stages_agent.protocol.outcomes import BAD
+from nox_stages.util.text import format_ranges, plural
 
 INDEX = "index.html"
-_MAX_IN_FULL = {"Failures": 50, "Flaky tests": 20, "Known failures": 20}
-_MAX_NAMED = 200
 _SLOWEST = 10
 _MAX_TEXT_LENGTH = 21_000
+_WEB_ADDRESS = re.compile(r"(https?://[^\s<>\"]*[^\s<>\".,;])")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
 
@@ -39,15 +38,7 @@ class PageContents(msgspec.Struct, frozen=True):
     not_run: list[str]
     figures: Figures | None
     changes: ChangedLines | None
-
-
-class _Group(msgspec.Struct, frozen=True):
-    """The failures under one heading: the first few in full, and more of them by name."""
-
-    title: str
-    count: int
-    in_full: list[Failure]
-    named: list[tuple[StoredRun, TestResult]]
+    causes: dict[str, list[Cause]]  # by heading
 
 
 def _printable(value: object) -> object:
@@ -67,41 +58,21 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"summary": summary, "link_to": failures.link_to, "tally": record.tally}
+    templates.globals |= {"summary": summary, "link_to": failures.link_to, "logs": failures.logs, "tally": record.tally}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters |= {
         "duration": timing.duration,
         "plural": plural,
-        "first_line": first_line,
+        "split_at_links": _WEB_ADDRESS.split,
         "ranges": format_ranges,
     }
     return templates
 
 
-def _group(
-    project: Project, title: str, failed_runs: list[StoredRun], tests: list[tuple[StoredRun, TestResult]]
-) -> _Group:
-    limit = _MAX_IN_FULL[title]
-    in_full = [failures.of_run(project, stored) for stored in failed_runs[:limit]]
-    room = limit - len(in_full)
-    in_full += [failures.of_test(project, stored, test) for stored, test in tests[:room]]
-    return _Group(title, len(failed_runs) + len(tests), in_full, tests[room : room + _MAX_NAMED])
-
-
-def _groups(project: Project, runs: list[StoredRun], tests: list[tuple[StoredRun, TestResult]]) -> list[_Group]:
-    def with_outcome(*outcomes: str) -> list[tuple[StoredRun, TestResult]]:
-        return [(stored, test) for stored, test in tests if test.outcome in outcomes]
-
-    groups = [
-        _group(
-            project,
-            "Failures",
-            [stored for stored in runs if summary.stage_failures([stored.run])],
-            with_outcome(*BAD),
-        ),
-        _group(project, "Flaky tests", [], with_outcome("flaky")),
-        _group(project, "Known failures", [], with_outcome("known-failure")),
-    ]
-    return [group for group in groups if group.count]
+def _script() -> tuple[str, str]:
+    """The page's own script, and the digest by which its security policy allows that and no other."""
+    text = (Path(__file__).parent / "templates/page.js").read_text(encoding="utf-8")
+    return text, base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
 def write(project: Project, folder: Path, contents: PageContents) -> None:
@@ -109,11 +80,16 @@ def write(project: Project, folder: Path, contents: PageContents) -> None:
     tests = [(stored, test) for stored in runs for test in stored.run.tests]
     timed = (pair for pair in tests if pair[1].duration >= 0.005)
     templates.globals |= {"project": project.name or project.root.name, "source_link": source_pages.link}
+    groups, (script, script_digest) = failures.groups(project, runs, contents.causes), _script()
     index = templates.get_template(INDEX).render(
         msgspec.structs.asdict(contents),
         listed=listed_runs(contents.inspection, contents.grids),
         outcomes=summary.count_outcomes([stored.run for stored in runs]),
-        groups=_groups(project, runs, tests),
+        groups=groups,
+        all_tests=all_tests.packed(runs, contents.causes, groups),
+        source_files=figures.union.files if figures else {},
+        script=script,
+        script_digest=script_digest,
         slowest=heapq.nlargest(_SLOWEST, timed, key=lambda pair: pair[1].duration),
         timelines=timeline.of_runs([stored.run for stored in runs]),
         gpu_charts=gpu_chart.of_runs([stored.run for stored in runs]),

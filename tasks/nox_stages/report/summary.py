@@ -13,7 +13,7 @@ from nox_stages.report.grid import Grid, listed_runs
 from nox_stages.report.inspection import Inspection, StoredRun
 from nox_stages.results import store
 from nox_stages.results.causes import Cause
-from nox_stages.results.record import RED, Listed, Run, State, shown_outcome
+from nox_stages.results.record import RED, Listed, Run, State, TestResult, shown_outcome
 from nox_stages.util.text import format_ranges, plural, short_list
 from nox_stages_agent.protocol.outcomes import BAD
 
@@ -133,6 +133,12 @@ def artifacts(runs: list[StoredRun]) -> list[Section]:
     )
 
 
+def attempts(test: TestResult) -> str:
+    """How each went, if there were several."""
+    outcomes = [f"attempt {number} {attempt.outcome}" for number, attempt in enumerate(test.attempts, 1)]
+    return ", ".join(outcomes).replace("timeout", "timed out") if outcomes[1:] else ""
+
+
 def _describe_cause(cause: Cause) -> str:
     run, test, attempt, summary, _ = cause.first
     details = [attempt.known] if attempt.known else []
@@ -140,8 +146,7 @@ def _describe_cause(cause: Cause) -> str:
         runs = short_list(list(dict.fromkeys(case.run.id for case in cause.cases)))
         return "; ".join([f"{len(cause.cases)} {test.outcome}: {cause.headline} - in {cause.tests} ({runs})", *details])
     details.append(f"{test.outcome}: {summary}")
-    if len(test.attempts) > 1:
-        details.append(", ".join(f"attempt {number} {own.outcome}" for number, own in enumerate(test.attempts, 1)))
+    details += filter(None, [attempts(test)])
     details += ["from an earlier run" + ", whose inputs have changed" * test.outdated] * test.reused
     return f"{test.id[:1000]} ({run.id}) - {'; '.join(details)}"
 

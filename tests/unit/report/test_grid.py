@@ -32,4 +32,4 @@ def test_a_large_matrix_is_a_grid(here):
     assert [line[1:4] for line in lines] == [["7 runs of the grid", "passed", "7"], ["unit_py0", "failed", ""]]
     ReportBuilder(invocation, inspection, None).publish()
     page = here.read("stage-results/report/index.html")
-    assert "<th>&lt;9&gt;" in page and page.count("/run.json") == 9
+    assert "<th>&lt;9&gt;" in page and page.count("/run.json") == 8 + 8 + 1  # cells, rows for the logs, the failure
