@@ -7,39 +7,30 @@ validation:  # under --strict, each of these fails the build
   anchors: warn
 nav:
   - index.md
-  - tutorial.md
-  - edit-loop.md
-  - recipes.md
-  - settings.md
-  - Stages:
-      - stages.md
-      - matrix.md
-      - scripts.md
+  - Tutorial:
+      - tutorial.md
+  - How-to:
+      - recipes.md
+      - edit-loop.md
+      - editors.md
       - distributed.md
-      - per-test.md
-      - affected.md
-      - flaky.md
-      - partial-runs.md
-  - Environments:
-      - install.md
-      - conda.md
-      - environment.md
-      - containers.md
       - gpus.md
-      - windows.md
-      - doctor.md
-  - Results:
+      - containers.md
+      - flaky.md
+      - troubleshooting.md
+      - ci.md
+      - other-ci.md
+      - pipelines.md
+  - Reference:
+      - settings.md
+      - stages.md
+      - install.md
+      - variables.md
       - coverage.md
       - results.md
-      - replay.md
-  - CI:
-      - ci.md
-      - gitlab.md
-      - own-pipeline.md
-      - pipelines.md
-  - Evidence:
+  - Explanation:
+      - partial-runs.md
       - tested.md
       - measurements.md
-  - Contributing:
       - architecture.md
       - development.md
