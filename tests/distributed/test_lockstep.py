@@ -38,6 +38,33 @@ def test_a_rank_fails_while_the_other_waits_holding_the_gil(make):
     assert {"rank-0.log", "rank-1.log"} <= {log.name for log in (folder / "logs").iterdir()}
 
 
+@pytest.mark.xdist_group("torch")
+def test_a_rank_that_waits_for_the_failed_one_is_named_and_one_that_sleeps_still_fails_by_itself(make):
+    tests = """
+        def test_uneven():
+            dist.broadcast(torch.ones(1), 0)
+            assert rank != 1, "at once"
+            if rank == 0:
+                calc.one()
+                if not os.fork():  # it has a copy of the record, and is no rank
+                    time.sleep(100)
+                total(1)
+            dist.all_reduce(torch.ones(1), async_op=True)
+            time.sleep(1.5)
+            assert False, "a little later"
+    """
+    project = on_gloo(make, tests, 'launcher = "local"\nworld-size = 3')
+    output = project.nox("-s", "distributed", "coverage-report", "--", "-k", "uneven", ok=False)
+    sentence = (
+        "Collectives: rank 0 waits in all_reduce (number 2); rank 1 stopped after broadcast (number 1); "
+        "rank 2 has not finished all_reduce (number 2).\nStack"
+    )
+    [folder] = project.folders("distributed")
+    for text in (output, failure_text(project, "test_uneven"), (folder / "logs/failures.log").read_text()):
+        assert sentence in text and "[rank 2] failed: AssertionError: a little later" in text
+    assert project.covered() == {"one"}
+
+
 def test_rank_0_does_not_announce_a_pass_above_another_ranks_failure(make):
     tests = "import os\ndef test_first(): pass\ndef test_second(): assert os.environ['RANK'] == '0'\n"
     project = make({"tests/distributed/test_it.py": tests}, TABLE + 'launcher = "local"')

@@ -14,6 +14,7 @@ WORKER = """
         dist.init_process_group("gloo", rank=rank)
         if what == "deadlock":
             calc.one()
+            dist.barrier()
             waits_for_a_peer()
         (calc.two, calc.three)[rank]()
         dist.barrier()
@@ -48,6 +49,7 @@ def test_a_timeout_shows_every_process_below_the_test_and_goes_on(make, start):
     output = project.nox("-s", "distributed", "coverage-report", ok=False, within=600)
     assert project.outcomes("distributed") == {"test_deadlock": "timeout", "test_works": "passed"}
     assert output.count("in waits_for_a_peer") == 1  # both ranks, told once
+    assert "Collectives: ranks 0-1 wait in recv, after barrier (number 1)." in output
     assert project.covered() >= {"one", "two", "three"}
     assert not project.survivors()
 

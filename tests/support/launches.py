@@ -47,6 +47,7 @@ class FakeLaunch:
 
     def __init__(self, kind, job, after=None):
         self.size, self.time, self.pytests, self.ended = job.ranks or 1, 0.0, [], []
+        self.probed = []
         self.number = after.number + 1 if after else 1
         self.events = after.events if after else []
         self.scheduler = after.scheduler if after else Scheduler(job, self.events.append)
@@ -65,6 +66,9 @@ class FakeLaunch:
 
     def stacks(self, pid=None):
         return {}
+
+    def probe(self, rank):
+        self.probed.append(rank)
 
     def lost_contact(self):
         return self.lost_hosts

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nox_stages.results.record import FailureDetail
-from nox_stages.terminal import stacks
+from nox_stages.terminal import collectives, stacks
 from nox_stages.terminal.stacks import Locate
 from nox_stages.util.text import first_line, format_ranks, strip_escapes
 from nox_stages_agent.protocol.outcomes import RankResult
@@ -27,8 +27,13 @@ def details(results: Sequence[RankResult], locate: Locate) -> list[FailureDetail
         last_output = result.captured if result.outcome == "crashed" else ""
         key = result.outcome, _VARYING.sub("", result.message + body + last_output)
         groups.setdefault(key, ("\n".join(filter(None, [body, result.captured.rstrip()])), []))[1].append(result)
+    # The sentence is about all ranks, so it comes once, above the first stacks.
+    sentence = collectives.describe([progress for result in results for progress in result.progress])
     found = []
-    for text, group in groups.values():
+    for body, group in groups.values():
+        text = body
+        if sentence and any(result.stacks for result in group):
+            text, sentence = f"{sentence}\n{body}", ""
         first, headline = group[0], first_line(group[0].message)
         heading = headline if first.outcome == "stopped" else ": ".join(filter(None, [first.outcome, headline]))
         if ranks := sorted(result.rank for result in group if result.rank is not None):

@@ -96,11 +96,3 @@ def check_torch() -> None:
     if c10d := sys.modules.get("torch.distributed.distributed_c10d"):
         version = str(sys.modules["torch"].__version__)
         require("torch", version, c10d, "GroupMember", "ProcessGroup._get_sequence_number_for_group")
-
-
-def collectives() -> int | None:
-    """How many collectives torch's default process group has begun. With NCCL, they return before they are done."""
-    c10d = sys.modules.get("torch.distributed.distributed_c10d")
-    with suppress(Exception):  # there is no group, or its backend keeps no count
-        return None if c10d is None else int(c10d.GroupMember.WORLD._get_sequence_number_for_group())
-    return None

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from nox_stages_agent.compat import pytest_internals
+from nox_stages_agent.compat import torch_internals
 from nox_stages_agent.plugin import gpu_context
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import TestReports, describe, describe_error
@@ -90,7 +90,7 @@ class EachTest:
             self._announced = following
             finish = finish._replace(
                 exits=tuple(reports.exits),
-                collectives=pytest_internals.collectives(),
+                collectives=torch_internals.collectives(),
                 may_have_sent=reports.was_called and "mpi4py.MPI" in sys.modules,
                 following=self._positions.get(following) if following else None,
             )

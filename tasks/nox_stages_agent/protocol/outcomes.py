@@ -12,6 +12,27 @@ WORST_FIRST: tuple[Outcome, ...] = get_args(Outcome)
 BAD = WORST_FIRST[:3]
 
 
+class Collective(NamedTuple):
+    """An entry of torch's flight recorder."""
+
+    backend: str
+    name: str
+    number: int  # in its process group; 0 for a send or a receive
+    group: str = ""  # empty for the default group
+    ranks: Sequence[int] = ()  # of that group
+
+
+class RankProgress(NamedTuple):
+    """How far a process has got with torch's collectives."""
+
+    rank: int  # as torch has it
+    pid: int
+    unfinished: Sequence[Collective] = ()  # the first of each group
+    last: Collective | None = None  # that has finished
+    call: str = ""  # the function of `torch.distributed` that its main thread is in
+    is_in_c: bool = False  # whether its main thread was stuck in C
+
+
 class ProcessStack(NamedTuple):
     """Where a Python process was when it was stopped."""
 
@@ -20,6 +41,7 @@ class ProcessStack(NamedTuple):
     rank: str  # its RANK variable, if any
     stack: str  # as faulthandler writes it
     captured: str
+    progress: RankProgress | None = None
 
 
 class RankResult(NamedTuple):
@@ -33,3 +55,4 @@ class RankResult(NamedTuple):
     errors: Sequence[str] = ()  # what a list entry's `match` must be found in; see `known_failures.errors_of`
     stacks: Sequence[ProcessStack] = ()
     properties: Sequence[tuple[str, str]] = ()  # from `record_property`
+    progress: Sequence[RankProgress] = ()  # of all ranks; only the first of the stopped ranks' results has it

@@ -83,6 +83,15 @@ class Stacks(NamedTuple):
     processes: list[ProcessStack]
 
 
+class Probe(NamedTuple):
+    """Asks whether the rank is blocked. The launch goes on meanwhile, and so does the rank."""
+
+
+class Probed(NamedTuple):
+    rank: int
+    blocked: ProcessStack | None  # where it is, if it is asleep in C and uses no CPU
+
+
 class AwaitLeftovers(NamedTuple):
     pass
 
@@ -107,5 +116,5 @@ class Release(NamedTuple):
 
 ParentRequest = GetStacks | AwaitLeftovers | EndProcesses
 ParentReply = Stacks | Leftovers | ProcessesEnded
-FromParent = ParentHello | Output | Exited | ColdStart | ParentReply
-ToParent = StartRank | Input | Interrupt | ParentRequest | Release
+FromParent = ParentHello | Output | Exited | ColdStart | Probed | ParentReply
+ToParent = StartRank | Input | Interrupt | Probe | ParentRequest | Release

@@ -2,7 +2,8 @@
 
 A request is a file in `<launch folder>/requests/`, which the process removes when it is done. `WAKE` has its main
 thread look for such files as soon as it runs Python. A process that stays in C gets `FORCE`, whose handler calls into
-Python on the spot. That is not safe in general, so it is the last resort, for a process that is about to be ended.
+Python on the spot. That is not safe in general, so it is the last resort, for a process that is about to be ended,
+or that `is_blocked`.
 """
 
 import os
@@ -15,12 +16,13 @@ from nox_stages_agent.protocol import registry
 
 FOLDER = "requests"
 SAVE = "save"  # save the coverage
-STACKS = "stacks"  # write the stacks to ANSWER
+STACKS = "stacks"  # write the stacks to ANSWER, and begin COLLECTIVES if torch has a process group
 TERM = "term"  # save the coverage, and wait for the SIGTERM that follows
 KILL = "kill"  # likewise for SIGKILL. It is never forced, since a crash would change the exit status
 PING = "ping"  # only run the signal handlers that are due
 INTERRUPT = "interrupt"  # act as on Ctrl-C, which Windows cannot send to one process
 ANSWER = "answer"
+COLLECTIVES = "collectives"  # no request: this file is empty until it has torch's flight record
 HOLDS_SIGTERM = "holds"  # no request: this file exists while the process puts a save before SIGTERM's usual effect
 READS_OUTPUT = "reads"  # no request: on Windows, the pipes that this process made lead to Nox's terminal
 
@@ -140,7 +142,7 @@ class _Target:
         return [self.pid] if now - self._moved_at > _ASLEEP_IN_C or now - self._since > _BUSY_IN_C else []
 
 
-def ask(launch: str, pids: list[int], kind: str, seconds: float) -> list[int]:
+def ask(launch: str, pids: list[int], kind: str, seconds: float, *, are_blocked: bool = False) -> list[int]:
     """Make a request of each process, and wait for them. Returns those that live and have not answered."""
     waiting = []
     for pid in pids:
@@ -148,7 +150,7 @@ def ask(launch: str, pids: list[int], kind: str, seconds: float) -> list[int]:
             registry.append(path(launch, pid, kind))
         except OSError:
             continue
-        if not WAKE or _send(pid, WAKE):
+        if not WAKE or _send(pid, FORCE if are_blocked else WAKE):
             waiting.append(_Target(pid, may_force=kind != KILL))
     deadline, pause = monotonic() + seconds, 0.0005
     while waiting and monotonic() < deadline:
@@ -158,6 +160,36 @@ def ask(launch: str, pids: list[int], kind: str, seconds: float) -> list[int]:
     for pid in pids:
         remove(path(launch, pid, kind))
     return [target.pid for target in waiting]
+
+
+def is_blocked(launch: str, pid: int) -> bool:
+    """Whether a process is asleep in C, and none of its threads is at work. This takes a moment, and forces nothing.
+
+    Python's own waits, such as `time.sleep`, run the handler of `WAKE`, and so do not count.
+    Raises OSError where there is no `/proc`, or if a thread ends meanwhile.
+    """
+    ticks = _idle_ticks(pid)
+    if ticks is None or not Status(pid).catches(FORCE):
+        return False
+    request = path(launch, pid, PING)
+    registry.append(request)
+    _send(pid, WAKE)
+    sleep(_ASLEEP_IN_C)
+    is_unanswered = exists(request)
+    remove(request)
+    return is_unanswered and _idle_ticks(pid) in (ticks, ticks + 1)  # gloo's threads poll now and then
+
+
+def _idle_ticks(pid: int) -> int | None:
+    """The process's CPU time so far, in hundredths of a second. None unless all its threads are asleep."""
+    ticks = 0
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with _open(f"/proc/{pid}/task/{thread}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        if fields[0] != b"S":
+            return None
+        ticks += int(fields[11]) + int(fields[12])
+    return ticks
 
 
 def remove(file: str) -> None:

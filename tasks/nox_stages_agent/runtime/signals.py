@@ -21,6 +21,7 @@ from nox_stages_agent.compat import stdlib
 from nox_stages_agent.protocol import registry, requests
 from nox_stages_agent.protocol.requests import FORCE, SIGKILL, SIGTERM, WAKE
 from nox_stages_agent.runtime import events
+from nox_stages_agent.runtime.flight_record import FlightRecord
 from nox_stages_agent.runtime.wrappers import wrap
 
 TYPE_CHECKING = False
@@ -30,8 +31,9 @@ if TYPE_CHECKING:
 
     class Saver(Protocol):
         launch: str
+        in_forked_child: list[Callable[[], None]]
 
-        def save(self) -> None: ...
+        def save(self, final: bool = True) -> None: ...
 
         def between_saves(self, action: Callable[[], None]) -> None: ...
 
@@ -86,7 +88,11 @@ class _Library:
         self.set_for_one_use = setter(("sysv_signal", library)) if hasattr(library, "sysv_signal") else None
         self.get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", library))
         self.usleep = library.usleep
-        self.force_handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: on_force())
+
+        def forced_out_of_c(_: int) -> None:  # `supervisor/collectives.py` looks for this name in the stacks
+            on_force()
+
+        self.force_handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(forced_out_of_c)
 
 
 class Signals:
@@ -96,6 +102,8 @@ class Signals:
 
         self._dump_traceback = dump_traceback
         self._process = process
+        self._flight_record = FlightRecord()
+        process.in_forked_child.append(self._flight_record.after_fork)
         self._has_data = False
         self._pythons_handler: int | None = None  # the C function behind every handler written in Python
         self._on_sigterm = self._handler(self._end_by_sigterm)
@@ -147,6 +155,9 @@ class Signals:
         is_ending = kind == requests.KILL or (kind == requests.TERM and self._holds_sigterm())
         if kind == requests.STACKS:
             self._write_stacks()
+            if self._flight_record.is_kept():
+                self._save_quickly(final=False)  # torch asks the GPU for its record, and a broken one may never answer
+                self._flight_record.write_soon(self._path(requests.COLLECTIVES))
         elif kind == requests.SAVE or is_ending:
             self._save_quickly()
         ends_at_once = kind == requests.KILL or (is_ending and self._release_sigterm())
@@ -155,11 +166,11 @@ class Signals:
             # The request may have cut a blocking call short. A handler in C, such as torch's, may let the process live.
             self._library.usleep(_SIGTERM_SECONDS * 1_000_000 if ends_at_once else 200_000)
 
-    def _save_quickly(self) -> None:
+    def _save_quickly(self, *, final: bool = True) -> None:
         """Busy threads would stretch a save to seconds, since it releases the GIL for each file that it looks at."""
         interval = sys.getswitchinterval()
         sys.setswitchinterval(1e-5)
-        self._process.save()
+        self._process.save(final)
         sys.setswitchinterval(interval)
 
     def _write_stacks(self) -> None:

@@ -15,7 +15,15 @@ from nox_stages_agent.protocol.nox_messages import (
     Reached,
     StageEvent,
 )
-from nox_stages_agent.protocol.rank_messages import ColdStart, Exited, Leftovers, Output, ParentHello, ParentReply
+from nox_stages_agent.protocol.rank_messages import (
+    ColdStart,
+    Exited,
+    Leftovers,
+    Output,
+    ParentHello,
+    ParentReply,
+    Probed,
+)
 from nox_stages_agent.supervisor import placement
 from nox_stages_agent.supervisor.channel import Channel, LaunchMessage
 from nox_stages_agent.supervisor.inbox import Disconnected, Inbox, Peer
@@ -159,6 +167,8 @@ class Launch:
             self.needs_cold_start = True
             self._monitor.start_over("a preloaded process could not go on")
             self._nox.emit(message)
+        elif isinstance(message, Probed):
+            self._monitor.on_probed(message)
         elif isinstance(message, ParentReply):
             return  # it came after its request had been given up
         elif isinstance(message, Disconnected) and message.error:

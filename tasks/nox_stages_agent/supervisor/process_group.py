@@ -33,6 +33,9 @@ class ProcessGroup(Protocol):
 
     def stacks(self, pid: int | None = None) -> StacksByRank: ...
 
+    def probe(self, rank: int) -> None:
+        """Have the rank's parent send `Probed`."""
+
     def end(self, pid: int | None = None) -> None: ...
 
     def lost_contact(self) -> str | None:
@@ -69,6 +72,9 @@ class SingleProcess:
 
     def stacks(self, pid: int | None = None) -> StacksByRank:
         return {0: self.tree.stacks(pid)}
+
+    def probe(self, rank: int) -> None:
+        """It has no parent, and no other rank to wait for."""
 
     def await_leftovers(self) -> list[str]:
         return self.tree.await_leftovers()
@@ -190,6 +196,9 @@ class RankGroup(SingleProcess):
     def feed(self, message: messages.Input) -> None:
         if parent := self._parents.get(message.rank):  # keys may be pressed before the rank has connected
             parent.peer.send(message)
+
+    def probe(self, rank: int) -> None:
+        self._parents[rank].peer.send(messages.Probe())
 
     def interrupt(self) -> None:
         for parent in self._parents.values():

@@ -11,8 +11,9 @@ from typing import IO, Any, ClassVar
 from nox_stages_agent import system
 from nox_stages_agent.protocol import registry, requests
 from nox_stages_agent.protocol.job import Preload
-from nox_stages_agent.protocol.outcomes import ProcessStack
+from nox_stages_agent.protocol.outcomes import ProcessStack, RankProgress
 from nox_stages_agent.protocol.rank_messages import Exited, Output
+from nox_stages_agent.supervisor import collectives
 from nox_stages_agent.supervisor.captures import Captures
 from nox_stages_agent.supervisor.inbox import Inbox, in_background
 from nox_stages_agent.supervisor.spawners import Child, spawn
@@ -20,6 +21,7 @@ from nox_stages_agent.supervisor.spawners import Child, spawn
 _LEFTOVER_SECONDS = 5  # for children that are still working when their parent exits
 _SAVE_SECONDS = 10
 _ANSWER_SECONDS = 3
+_RECORD_SECONDS = 2  # for torch's flight record
 _WATCH_SECONDS = 0.2
 _GATHER_SECONDS = 0.03
 _SMALL_CHUNK = 1024  # bytes
@@ -173,6 +175,20 @@ class ProcessTree:
         """Where each Python process is, from `root` down."""
         entries = self._registered(self._descendants(root))
         self._ask(list(entries), requests.STACKS, _ANSWER_SECONDS)
+        return self._answers(entries)
+
+    def blocked_child(self) -> ProcessStack | None:
+        """Where the child is, if it is blocked in C. One that is at work is left alone, since it is to go on."""
+        entries = self._registered([child.pid for child in self._children if child.is_running])
+        with suppress(OSError):  # then nothing is known
+            for pid, entry in entries.items():
+                if self._launch and requests.is_blocked(self._launch, pid):
+                    requests.ask(self._launch, [pid], requests.STACKS, _ANSWER_SECONDS, are_blocked=True)
+                    return self._answers({pid: entry})[0]
+        return None
+
+    def _answers(self, entries: dict[int, str]) -> list[ProcessStack]:
+        deadline = time.monotonic() + _RECORD_SECONDS
         found = []
         for pid, entry in entries.items():
             assert self._launch
@@ -181,7 +197,8 @@ class ProcessTree:
                 stack = file.read()
             requests.remove(answer)
             command = _command(pid) or log.last(registry.COMMAND)
-            found.append(ProcessStack(pid, command, log.last(registry.RANK), stack, Captures(pid).take()))
+            progress = _progress(self._launch, pid, stack, deadline)
+            found.append(ProcessStack(pid, command, log.last(registry.RANK), stack, Captures(pid).take(), progress))
         return found
 
     def _ask(self, pids: list[int], kind: str, seconds: float) -> None:
@@ -227,6 +244,18 @@ class ProcessTree:
             for pump in self._pumps:
                 pump.join(1)
         self.reap()
+
+
+def _progress(launch: str, pid: int, stack: str, deadline: float) -> RankProgress | None:
+    """A process that has a flight record writes it a moment after its stacks."""
+    path = requests.path(launch, pid, requests.COLLECTIVES)
+    try:
+        wait_until(lambda: registry.Log(path).last(registry.DATA), deadline - time.monotonic())
+        return collectives.read(registry.Log(path).last(registry.DATA), stack, pid)
+    except OSError:  # it has none
+        return None
+    finally:
+        requests.remove(path)
 
 
 def _has_had_sigterm(launch: str, pid: int) -> bool:

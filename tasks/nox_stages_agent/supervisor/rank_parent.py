@@ -111,6 +111,8 @@ def _run(launch: str, wire: SupervisorWire, rank: int, order: messages.StartRank
                 tree.interrupt()
             case messages.GetStacks():
                 wire.send(messages.Stacks(tree.stacks()))
+            case messages.Probe():
+                wire.send(messages.Probed(rank, tree.blocked_child()))
             case messages.AwaitLeftovers():
                 wire.send(messages.Leftovers(tree.await_leftovers()))
             case messages.EndProcesses():

@@ -8,9 +8,9 @@ from nox_stages_agent import system
 from nox_stages_agent.protocol.job import Job
 from nox_stages_agent.protocol.known_failures import errors_of
 from nox_stages_agent.protocol.nox_messages import Reached, Spent, StageEvent
-from nox_stages_agent.protocol.outcomes import BAD, RankOutcome, RankResult
+from nox_stages_agent.protocol.outcomes import BAD, RankOutcome, RankProgress, RankResult
 from nox_stages_agent.protocol.pytest_messages import FromPytest, SharedError
-from nox_stages_agent.protocol.rank_messages import Exited
+from nox_stages_agent.protocol.rank_messages import Exited, Probed
 from nox_stages_agent.supervisor.inbox import Disconnected, Peer
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
 from nox_stages_agent.supervisor.packing import Batch
@@ -30,6 +30,10 @@ class LaunchContext(NamedTuple):
     emit: Callable[[StageEvent], None]
     now: Callable[[], float]
     lane: int = 0  # from 1, if other launches may run beside it
+
+
+def _progress_in(stacks: StacksByRank) -> list[RankProgress]:
+    return [process.progress for processes in stacks.values() for process in processes if process.progress]
 
 
 class Monitor(ABC):
@@ -66,6 +70,9 @@ class Monitor(ABC):
     @abstractmethod
     def conclude(self) -> None:
         """Record what is still open, now that no more messages will come."""
+
+    def on_probed(self, answer: Probed) -> None:  # noqa: B027
+        """Only where ranks wait for each other."""
 
     @property
     def batch(self) -> Batch:
@@ -126,19 +133,25 @@ class Monitor(ABC):
         return stacks
 
     def with_stacks(self, stacks: StacksByRank, outcome: RankOutcome, message: str) -> list[RankResult]:
-        found = ((rank, RankResult(outcome, message, stacks=own)) for rank, own in sorted(stacks.items()) if own)
-        return [self.on_rank(rank, result) for rank, result in found]
+        results, progress = [], _progress_in(stacks)
+        for rank, own in sorted(stacks.items()):
+            if own:
+                results.append(self.on_rank(rank, RankResult(outcome, message, stacks=own, progress=progress)))
+                progress = []
+        return results
 
     def abandon(self, running: RunningTest, stacks: StacksByRank, outcome: RankOutcome, message: str) -> None:
         """Record a test whose unfinished ranks were stopped."""
-        for rank in set(range(self.group.size)) - running.finished - self.ended.keys():
+        progress = _progress_in(stacks)
+        for rank in sorted(set(range(self.group.size)) - running.finished - self.ended.keys()):
             result = running.results.get(rank)
             if result is None:
                 result = self.on_rank(rank, RankResult(outcome, message))
             elif outcome == "timeout":  # it failed, and then hung in its teardown
                 both = f"{message}, after: {result.message}"
                 result = result._replace(outcome=outcome, message=both, errors=[*errors_of(result), message])
-            running.set_result(rank, result._replace(stacks=stacks.get(rank, [])), self.now())
+            running.set_result(rank, result._replace(stacks=stacks.get(rank, []), progress=progress), self.now())
+            progress = []
         self.record(running)
 
     def time_out(self, running: RunningTest, stacks: StacksByRank) -> None:

@@ -7,7 +7,9 @@ from nox_stages_agent.protocol import identity
 from nox_stages_agent.protocol import pytest_messages as messages
 from nox_stages_agent.protocol.outcomes import RankResult
 from nox_stages_agent.protocol.pytest_messages import SharedError
+from nox_stages_agent.protocol.rank_messages import Probed
 from nox_stages_agent.supervisor.monitors.base import LaunchContext
+from nox_stages_agent.supervisor.monitors.deadlock import DeadlockCheck
 from nox_stages_agent.supervisor.monitors.pytest_process import PytestProcess
 from nox_stages_agent.supervisor.monitors.pytest_session import BROKE_GPU, PytestMonitor
 from nox_stages_agent.supervisor.monitors.running_test import RunningTest
@@ -21,7 +23,7 @@ class LockstepMonitor(PytestMonitor):
 
     - Collecting, until every rank has sent its tests. Each then gets the same ones.
     - In a test. A rank that has finished waits for the others. A failure or death on some ranks starts the grace
-      period, after which all are stopped.
+      period, after which all are stopped. It ends early once the ranks that are left wait in a collective for good.
     - Between tests, the ranks go on if they are *in step*: all left the test at the same lines, or some only skipped.
       Otherwise they are dismissed, since a half-done collective would pair with the next test's.
     - Ending. If the ranks are *out of step* after a failure, a hang, a crash or an error from a collective in their
@@ -34,6 +36,7 @@ class LockstepMonitor(PytestMonitor):
         self._finishes: dict[PytestProcess, messages.TestFinished] = {}
         self._waiting_since: dict[PytestProcess, float] = {}
         self._deaths: dict[int, RankResult] = {}
+        self._deadlock = DeadlockCheck(self.group.probe, self.now)
         self._tests_left = -1
         self._last_test = ""
         self._is_dismissed = False  # and its session has only the grace period to end
@@ -149,7 +152,7 @@ class LockstepMonitor(PytestMonitor):
 
     def _end_grace_if_none_runs(self, running: RunningTest) -> None:
         """With a rank gone and the rest waiting for it, there is nothing to wait for."""
-        if all(rank in running.finished or rank in self._deaths for rank in range(self.group.size)):
+        if not self._ranks_in(running):
             self.grace_ends = self.now()
 
     def on_shared_error(self, process: PytestProcess, running: RunningTest | None, error: SharedError) -> None:
@@ -199,6 +202,17 @@ class LockstepMonitor(PytestMonitor):
             self._give_up(self.stop_all())
         else:
             self.accept_exits()
+            if self._running and not self.in_debugger:
+                self._deadlock.probe(self._running.test, self._ranks_in(self._running))
+
+    def on_probed(self, answer: Probed) -> None:
+        is_deadlock = self._deadlock.take(answer)
+        running = self._running
+        if is_deadlock and running and self.grace_ends is not None and running.test == self._deadlock.test:
+            self.grace_ends = self.now()
+
+    def _ranks_in(self, running: RunningTest) -> set[int]:
+        return set(range(self.group.size)) - running.finished - self._deaths.keys()
 
     def _give_up(self, stacks: StacksByRank) -> None:
         stopped = self.with_stacks(stacks, "stopped", "was stopped")

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from launches import TEST_TIMEOUT, FakeLaunch, job
 from nox_stages_agent.protocol import pytest_messages as m
 from nox_stages_agent.protocol.identity import CollectedTest
-from nox_stages_agent.protocol.outcomes import BAD, RankResult
+from nox_stages_agent.protocol.outcomes import BAD, Collective, ProcessStack, RankProgress, RankResult
+from nox_stages_agent.protocol.rank_messages import Probed
 from nox_stages_agent.supervisor.monitors.base import GRACE_SECONDS
 from nox_stages_agent.supervisor.monitors.lockstep import LockstepMonitor
 
@@ -46,6 +47,80 @@ def test_the_others_are_stopped_when_the_grace_period_is_over():
     [attempt] = launch.attempts
     assert [(result.rank, result.outcome) for result in attempt.results] == [(1, "failed"), (0, "stopped")]
     assert launch.monitor.restart_reason == "t.py::a did not end on all ranks"
+
+
+def blocked(*unfinished, call=""):
+    return ProcessStack(1, "", "", "", "", RankProgress(0, 1, unfinished, call=call))
+
+
+IN_ALL_REDUCE, IN_THE_NEXT = (blocked(Collective("gloo", "all_reduce", number)) for number in (1, 2))
+
+
+def answer_probes(launch, *rounds):
+    """Each round has the answers of ranks 0, 1 and so on."""
+    for answers in rounds:
+        launch.wait(0.1)
+        launch.wait(0.1)
+        assert launch.probed == list(range(len(answers)))
+        launch.probed.clear()
+        for rank, answer in enumerate(answers):
+            launch.monitor.on_probed(Probed(rank, answer))
+    launch.wait(0)
+
+
+@pytest.mark.parametrize(
+    ("answers", "is_stopped"),
+    [
+        ([IN_ALL_REDUCE, IN_ALL_REDUCE], True),
+        ([None, blocked(call="recv"), blocked(call="recv")], True),
+        ([IN_ALL_REDUCE], False),
+        ([IN_ALL_REDUCE, IN_THE_NEXT], False),
+        ([IN_ALL_REDUCE, None, IN_ALL_REDUCE], False),
+        ([None, None], False),
+        ([blocked(), blocked()], False),
+    ],
+)
+def test_the_grace_period_ends_once_the_other_rank_is_twice_found_in_the_same_collective(answers, is_stopped):
+    launch, _, second = started()
+    second.say(*leaving("failed"))
+    answer_probes(launch, *([answer] for answer in answers))
+    assert launch.outcomes == [("a", "failed")] * is_stopped
+
+
+def test_a_rank_at_work_keeps_the_grace_period_for_all_and_its_own_failure_is_shown():
+    launch = FakeLaunch(LockstepMonitor, job(ranks=3))
+    ranks = [launch.connect("a", rank) for rank in range(3)]
+    ranks[2].say(m.TestStarted(0), *leaving("failed"))
+    answer_probes(launch, *[[IN_ALL_REDUCE, None]] * 5)
+    ranks[1].say(*leaving("failed", "line 2"))
+    answer_probes(launch, *[[IN_ALL_REDUCE]] * 2)
+    [attempt] = launch.attempts
+    assert [(result.rank, result.outcome) for result in attempt.results] == [
+        (2, "failed"),
+        (1, "failed"),
+        (0, "stopped"),
+    ]
+
+
+def test_no_rank_is_probed_before_a_failure_or_while_one_is_in_the_debugger():
+    launch, _, second = started()
+    launch.wait(1), launch.wait(1)
+    second.say(leaving("failed")[0], m.DebuggerEntered())
+    launch.wait(1), launch.wait(1)
+    assert launch.probed == []
+
+
+def test_a_late_answer_does_not_cut_the_next_test_short():
+    launch, first, second = started()
+    second.say(leaving("failed")[0])
+    answer_probes(launch, [IN_ALL_REDUCE] * 2)
+    for rank in (first, second):
+        rank.say(*leaving("failed", following=1))
+    second.say(*leaving("failed"))
+    for rank in range(2):
+        launch.monitor.on_probed(Probed(rank, IN_ALL_REDUCE))
+    launch.wait(1)
+    assert launch.outcomes == [("a", "failed")]
 
 
 def test_ranks_that_fail_alike_have_the_tests_own_limit_for_their_teardown():
