@@ -116,7 +116,16 @@ class ReportBuilder:
         with self._removed_on_failure():
             files.write_atomic(self._folder / "summary.md", markdown)
             contents = page.PageContents(
-                headline, notices, remarks, inspection, grids, not_run, self._figures, self._changes, found
+                headline,
+                notices,
+                remarks,
+                inspection,
+                grids,
+                not_run,
+                self._figures,
+                self._changes,
+                found,
+                self._never_ran,
             )
             page.write(project, self._folder, contents)
             self._replace_last_report()

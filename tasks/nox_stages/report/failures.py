@@ -25,6 +25,7 @@ _MOST_LOGS = 10
 _TEXT_BUDGET = 2_000_000  # characters, for the tracebacks under one heading
 _LINES_BEFORE, _LINES_AFTER = 12, 30  # are shown around the line that raised
 _LEAST_FOLDED = 8  # fewer lines are not worth a click
+_COLLECTIVES = re.compile(r"Collectives: .*\n")
 _FRAME_RULE = re.compile(r"^(_ ){8,}_? ?$", re.MULTILINE)  # pytest draws it as wide as its terminal
 
 
@@ -45,7 +46,8 @@ class Section(msgspec.Struct, frozen=True):
 
     title: str
     blocks: list[Block]
-    has_more: bool = False
+    has_more: bool
+    collectives: str  # the sentence on all ranks, which must not be folded with the stack below it
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
@@ -96,10 +98,12 @@ def _error_at(summary_line: str, place: str) -> tuple[str, str]:
 
 
 def _section(project: Project, title: str, message: str, text: str, by_rank: Sequence[FailureDetail] = ()) -> Section:
-    blocks, seen = [], set()
+    blocks, seen, collectives = [], set(), ""
     for detail in by_rank[:_MOST_BLOCKS] or [FailureDetail(text)]:
         tidied = _FRAME_RULE.sub("_ _ _", strip_escapes(detail.text))
         tidied = tidied.replace(f'File "{project.root}{os.sep}', 'File "').rstrip()
+        if sentence := _COLLECTIVES.match(tidied):
+            collectives, tidied = sentence[0].strip(), tidied[sentence.end() :]
         origin = tracebacks.origin(detail.heading.removeprefix("failed: ") or message, tidied)
         traceback, output = tracebacks.split_output(tidied)
         lines = traceback.split("\n") if traceback else []
@@ -118,7 +122,7 @@ def _section(project: Project, title: str, message: str, text: str, by_rank: Seq
         )
         blocks.append(block)
         seen.add(error)
-    return Section(title, blocks, len(by_rank) > _MOST_BLOCKS)
+    return Section(title, blocks, len(by_rank) > _MOST_BLOCKS, collectives)
 
 
 def _argument(project: Project, stored: StoredRun, test: TestResult) -> str | None:

@@ -16,6 +16,7 @@ from nox_stages.report.document import Section
 from nox_stages.report.figures import Figures
 from nox_stages.report.grid import Grid, listed_runs
 from nox_stages.report.inspection import Inspection
+from nox_stages.report.never_ran import NeverRan
 from nox_stages.report.summary import Headline
 from nox_stages.results import record, timing
 from nox_stages.results.causes import Cause
@@ -39,6 +40,7 @@ class PageContents(msgspec.Struct, frozen=True):
     figures: Figures | None
     changes: ChangedLines | None
     causes: dict[str, list[Cause]]  # by heading
+    never_ran: NeverRan
 
 
 def _printable(value: object) -> object:
@@ -86,7 +88,7 @@ def write(project: Project, folder: Path, contents: PageContents) -> None:
         listed=listed_runs(contents.inspection, contents.grids),
         outcomes=summary.count_outcomes([stored.run for stored in runs]),
         groups=groups,
-        all_tests=all_tests.packed(runs, contents.causes, groups),
+        all_tests=all_tests.packed(runs, contents.causes, groups, contents.never_ran),
         source_files=figures.union.files if figures else {},
         script=script,
         script_digest=script_digest,

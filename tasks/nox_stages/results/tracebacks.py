@@ -11,7 +11,7 @@ _NESTED = "Traceback (most recent call last):"
 _OUTPUT = re.compile(r"^--- Captured (?!output ).* ---$", re.MULTILINE)
 _PHASE = re.compile(r"^in (setup|teardown): ")
 _PYTEST_FRAME = re.compile(r"(?!E )([^\s>].*):(\d+):(?: in \S+| (?P<raised>[\w.]+)| )?$")
-_PYTHON_FRAME = re.compile(r'E?[\s|]+File "(.+)", line (\d+)')
+_PYTHON_FRAME = re.compile(r'E?[\s|]+File "(.+)", line (\d+)(?:,|$)')
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception|Exit|Interrupt)(: |:?$)")
 _LIBRARY = re.compile(r"(.*/)?((site|dist)-packages|lib/python3\.\d+t?|Lib)/|(?=<)")
 
@@ -56,21 +56,27 @@ def _origin_of_stack(message: str, lines: list[str]) -> Origin:
     return Origin(first_line(message), _place(_frames(lines[start:end]), in_project=True), end - 1)
 
 
+def _position_of(error: str, lines: list[str]) -> int | None:
+    for number, line in enumerate(lines):
+        is_source = line.startswith((" ", ">"))
+        if error and not is_source and _unmarked(line).endswith(error):
+            return number
+    return None
+
+
 def origin(message: str, text: str) -> Origin:
     lines = split_output(text)[0].split("\n")
-    if _STACK in lines:
-        return _origin_of_stack(message, lines)
     summary, error = first_line(message), _PHASE.sub("", message).strip().partition("\n")[0].strip()
     # torch's `spawn` and `DataLoader` raise one error for whatever a child raised, and quote the child's traceback.
     if _NESTED in message:
         quoted = [_unmarked(line) for line in lines if line.startswith("E ")] or message.split("\n")
         if raised := [number for number, line in enumerate(quoted) if _EXCEPTION.match(line)][1:]:
             summary, error = first_line("\n".join(quoted[raised[-1] :])), quoted[raised[-1]].strip()
-    position = len(lines) - 1
-    for number, line in enumerate(lines):
-        if error and not line.startswith((" ", ">")) and _unmarked(line).endswith(error):
-            position = number
-            break
+    position = _position_of(error, lines)
+    if position is None:  # a rank that failed and was then stopped has a stack too, below its traceback
+        if _STACK in lines:
+            return _origin_of_stack(message, lines)
+        position = len(lines) - 1
     # In pytest's long style the frame's place comes after the error. What follows that is a later failure.
     following = next(filter(None, map(_PYTEST_FRAME.match, lines[position + 1 :])), None)
     frames = _frames(lines[: position + 1])

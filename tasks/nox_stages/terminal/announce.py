@@ -151,7 +151,7 @@ def earlier_results(run: Run, stored: Run) -> None:
 
 def _annotation(cause: Cause, own_tests: bool) -> Annotation:
     test, attempt, count = cause.first.test, cause.first.attempt, len(cause.cases)
-    title, message = f"{test.outcome}: {test.id}", test.message or test.outcome
+    title, message = f"{test.outcome}: {test.id}", test.message.replace(": \n", ": ", 1) or test.outcome
     if not message.startswith(cause.first.summary):  # the annotation's first line is all that a list of them shows
         message = f"{cause.first.summary}\n\n{message}"
     if count > 1:

@@ -120,6 +120,23 @@ def test_every_run_links_to_its_logs_and_a_missed_threshold_is_the_headline(chec
     assert "../runs/unit_py3/logs/output.log" in Page(checkout.page).links
 
 
+def test_every_test_that_ran_nowhere_is_named(checkout):
+    left_out = tuple(f"tests/test_it.py::test_left_out_{n}" for n in range(2000))
+    checkout.store(census=record.Census(files=("tests/test_it.py", "tests/e2e/test_all.py"), deselected=left_out))
+    checkout.store("e2e_py3", census=record.Census())
+    checkout.publish()
+    texts = Page(checkout.page).texts
+    assert texts[texts.index("ran nowhere") - 1] == "2000 tests"
+    assert "\n".join(sorted(left_out)) in texts and "unselected (2000)" in texts
+
+
+def test_the_collectives_are_not_folded_away_with_a_long_stack(checkout):
+    stack = "Stack (most recent call last):" + '\n  File "t.py", line 1, in f' * 50
+    checkout.store(tests=[failing("t.py::test_a", "late", f"Collectives: rank 0 waits.\n{stack}")], status="failed")
+    checkout.publish()
+    assert "<p><b>Collectives: rank 0 waits.</b></p>" in checkout.page
+
+
 def test_size_has_a_bound(checkout):
     tests = [failing(f"t.py::test_{n}", text="x" * (20_000 if n < 300 else 10)) for n in range(20_000)]
     checkout.store(tests=tests, status="failed")

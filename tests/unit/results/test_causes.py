@@ -147,7 +147,10 @@ def test_failures_with_no_place_are_not_taken_for_one():
 def test_a_cause_is_the_same_on_any_rank_and_in_any_environment():
     def on_rank(rank, python):
         text = f"E   ValueError: x\n\n/envs/lib/python{python}/site-packages/torch/nn.py:3: ValueError"
-        details = (FailureDetail(text, (rank,)), FailureDetail(stack(("t.py", rank)), (2,)))
+        details = (
+            FailureDetail(f"{text}\n{stack(('teardown.py', rank))}", (rank,)),
+            FailureDetail(stack(("t.py", rank)), (2,)),
+        )
         return run_of([failing("t", f"rank {rank}: ValueError: x", rank=rank, details=details)])
 
     [cause] = causes.group([on_rank(1, "3.11"), on_rank(0, "3.13")], BAD)

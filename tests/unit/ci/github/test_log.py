@@ -83,4 +83,4 @@ def test_each_cause_has_one_annotation(annotations):
     rare = replace(run.tests[0], message="AssertionError: \nNot equal")
     frequent, other = annotations(replace(run, tests=(*many, rare)))
     assert "title=300 failed%3A tests/" in frequent and frequent.endswith(f"In {TEST} (300 cases)")
-    assert "::AssertionError: Not equal%0A" in other
+    assert other.endswith("::AssertionError: Not equal")
