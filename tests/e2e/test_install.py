@@ -132,7 +132,7 @@ def test_existing_installs_nothing(fresh, tmp_path):
     assert not (fresh.root / ENVIRONMENTS).exists()
     fresh.make({}, '[tool.nox-stages]\ndeps = ["default", "nightly"]\ninstall.packages = ["pytest<3"]\n')
     output = fresh.nox("--no-venv", "-s", "unit", ok=False, PATH=here)
-    assert "the settings ask for pytest<3" in output and 'named after deps = "nightly"' in output
+    assert "the settings ask for pytest<3" in output and 'meant to test deps = "nightly"' in output
 
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True, timeout=120)
     fresh.make({}, '[tool.nox-stages]\ninstall.mode = "existing"\n')
@@ -262,7 +262,7 @@ def test_a_run_that_is_named_after_a_version_does_not_pass_on_an_inherited_one(f
     """
     fresh.make({"tests/test_it.py": "def test_it():\n    pass\n"}, settings)
     path = os.pathsep.join([os.path.dirname(sys.executable), fresh.env["PATH"]])
-    assert "this run is named after msgspec==0.18.0" in fresh.nox("-s", "unit", ok=False, PATH=path)
+    assert "is meant to test msgspec==0.18.0" in fresh.nox("-s", "unit", ok=False, PATH=path)
 
 
 def test_a_wheel_that_lacks_a_subpackage_fails_although_pytest_puts_the_checkout_on_the_path(fresh):

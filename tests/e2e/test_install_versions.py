@@ -234,7 +234,7 @@ def test_a_sets_index_wins_over_the_projects_source_and_goes_only_with_its_own_t
         install.torch-backend = "{}"
     """
     fresh.write({"pyproject.toml": pyproject.format("cu128"), "noxfile.py": NOXFILE, "tests/test_a.py": ""})
-    assert 'has torch 3.0.dev1+cpu, and `install.torch-backend = "cu128"`' in fresh.nox("-s", "install", ok=False)
+    assert 'has torch 3.0.dev1+cpu, but `install.torch-backend = "cu128"`' in fresh.nox("-s", "install", ok=False)
     fresh.write({"pyproject.toml": pyproject.format("cpu")}).nox("-s", "install")
     versions = installed(fresh, "*")
     assert (versions["torch"], versions["stages_core"]) == ("3.0.dev1+cpu", "2.dev1")

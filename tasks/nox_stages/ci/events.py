@@ -55,4 +55,4 @@ def stated_event(env: Mapping[str, str], ci: Ci) -> Event | None:
     if name in NAMED_KINDS and name != "tag":
         return Event(NAMED_KINDS[name], base=None if name == "manual" else base)
     choices = [f"{TAG_PREFIX}NAME" if kind == "tag" else kind for kind in (*NAMED_KINDS, *ci.schedules)]
-    raise StageError(f"{EVENT_VARIABLE} is {name!r}, which is no event. Choose from {', '.join(choices)}.")
+    raise StageError(f"{EVENT_VARIABLE} is {name!r}, which is not an event. Choose from {', '.join(choices)}.")

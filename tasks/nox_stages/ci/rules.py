@@ -43,7 +43,7 @@ def _events(stage: Stage) -> Iterator[Violation]:
             if reason := why_reserved(variable, stage):
                 yield f"ci.env.{name}", f"{reason}. Remove it here."
             if re.search(r"\$\{\{.*\}\}", value):
-                yield f"ci.env.{name}", f"{variable} would get that text as it stands. For a secret, use `ci.secrets`."
+                yield f"ci.env.{name}", f"expressions in {variable} are not evaluated. For a secret, use `ci.secrets`."
 
 
 def _filters(ci: Ci) -> Iterator[Violation]:
@@ -67,7 +67,10 @@ def _names(ci: Ci) -> Iterator[Violation]:
             yield key, "takes the name of a secret, such as HF_TOKEN, and not its value"
     for name in ci.jobs:
         if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name) or name in ("gate", "ci-gate", "ci-jobs", "ci-generate"):
-            yield f"ci.jobs.{name}", "needs a name of its own, of up to 40 lowercase letters, digits, - and _"
+            yield (
+                f"ci.jobs.{name}",
+                "needs a name that no generated job has, of up to 40 lowercase letters, digits, - and _",
+            )
     for package in ci.packages_for(None):
         if not re.fullmatch(r"[a-zA-Z0-9][\w+.:=~@/-]*", package, re.ASCII):
             yield "ci.system-packages", f"{package!r} is not the name of a package"

@@ -77,7 +77,7 @@ def _check_chosen(event: Event, jobs: list[CiJob]) -> None:
     for name in event.stages:
         if name not in names:
             raise StageError(
-                f'this run chose "{name[:80]}", which is no stage of this pipeline.{did_you_mean(name, names)} '
+                f'this run chose "{name[:80]}", which is not a stage of this pipeline.{did_you_mean(name, names)} '
                 f"Name some of these, with spaces between them: {' '.join(names)}"
             )
 

@@ -56,13 +56,13 @@ def _require_what_the_run_is_named_after(project: Project, plan: Plan, info: Int
     if variant.deps != "default":
         if len({other.deps for other in project.settings.variants(variant.stage)}) > 1:
             raise StageError(
-                f'this run is named after deps = "{variant.deps}", and nothing is installed here. '
+                f'this variant is meant to test deps = "{variant.deps}", but an existing environment is used as it is. '
                 "Leave the variant out, or let it have an environment of its own."
             )
         console.warn(f'deps = "{variant.deps}" has no effect here, since nothing is installed')
     for unmet in inheritance.unmet_requirements(info, plan.install.settings.packages, ()):
         raise StageError(
-            f"the settings ask for {unmet.name}{unmet.wanted}, and {info.executable} has {unmet.version}. "
+            f"the settings ask for {unmet.name}{unmet.wanted}, but {info.executable} has {unmet.version}. "
             "Install that version there, or leave the variant out."
         )
 

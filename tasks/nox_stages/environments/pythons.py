@@ -87,7 +87,7 @@ def find(place: Place, wanted: str, env: Mapping[str, str], *, may_download: boo
     python = search()
     uv_may_download = env.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "false", "0")
     if python is None and may_download and uv_may_download and on_host:
-        with show_progress(f"Python {wanted} is not here, so uv tries to fetch it"):
+        with show_progress(f"Python {wanted} is not installed, so uv tries to download it"):
             run_tool(place, [*uv, "install", "--no-bin", "--", wanted], env, timeout)
         python = search()
     if python is None:

@@ -81,7 +81,7 @@ class Amd(Vendor):
         ordered = len(cards) == 1 or all(card.runtime_order is not None for card in cards)
         if len(self._cards) < len(cards) or not (ordered or self._has_uuids):
             raise StageError(
-                f"{self.program} does not tell these GPUs apart as the runtime does. "
+                f"{self.program} cannot show how the ROCm runtime identifies these GPUs. "
                 "Install amd-smi from ROCm 6.4 or later."
             )
         visible = self._within_masks(cards, ordered)

@@ -75,7 +75,7 @@ class Intel(Vendor):
         selector = self.environ.get("ONEAPI_DEVICE_SELECTOR", "")
         if re.search(r"[:,]\d", selector):
             raise StageError(
-                f"ONEAPI_DEVICE_SELECTOR={selector} would count again through the GPUs that are chosen. "
+                f"ONEAPI_DEVICE_SELECTOR={selector} has device numbers, which would mean other GPUs after a lease. "
                 "Unset it, and name the devices in ZE_AFFINITY_MASK."
             )
         mask = self.environ.get("ZE_AFFINITY_MASK", "")

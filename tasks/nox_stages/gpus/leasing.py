@@ -112,9 +112,9 @@ def _announce(found: Survey, group: Group, passed_over: Sequence[str], linked_ex
         console.say(f"  passed over {line}")
     if not group.linked:
         why = "the linked groups are taken" if linked_exists else f"there is no linked group of {size}"
-        console.warn(f"these GPUs are not all joined by {fabric}: {why}. `require-links = true` forbids this.")
+        console.warn(f"these GPUs are not all joined by {fabric}: {why}. To refuse that, set `require-links = true`.")
     if unmeasured := [device.label for device in group.devices if device.percent_used is None]:
         console.warn(
             f"{found.source.program} gives no memory figure for {', '.join(unmeasured)}. "
-            "Going on, though a job that holds no lease may be using it."
+            "Continuing, although a job without a lease may be using it."
         )

@@ -23,11 +23,11 @@ def read_matrix(output: str, read_link: Callable[[str], Link], expected: Iterabl
             # GPUs come first; network cards and CPU lists follow them.
             cells = line[row.end() :].split()[: len(columns)]
             if len(cells) < len(columns):
-                raise ValueError(f"a short row for GPU {row[1]}")
+                raise ValueError(f"the row for GPU {row[1]} is too short")
             pairs = zip(columns, cells, strict=True)
             matrix[row[1]] = {column: read_link(cell) for column, cell in pairs if column != row[1]}
     if not columns or list(matrix) != columns:
-        raise ValueError("no whole table of links")
+        raise ValueError("the table of links is incomplete")
     if missing := set(expected) - set(matrix):
         raise ValueError(f"no row for GPU {min(missing)}")
     return matrix

@@ -19,7 +19,7 @@ class Mpirun(ClusterLauncher):
 
     def violations(self, stage: LaunchSettings) -> Iterator[tuple[str, str]]:
         if stage.devices and self.spans_machines(stage):
-            yield "devices", "are chosen on this machine only. Use srun, or remove the key."
+            yield "devices", "GPUs cannot be leased on the other hosts of mpirun. Use srun, or remove the key."
 
     def sized_args(self, stage: LaunchSettings, python: str, shell: Mapping[str, str] = NO_SHELL) -> list[str]:
         # In a Slurm job it reaches the nodes through an srun of its own.

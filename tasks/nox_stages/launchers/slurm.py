@@ -37,7 +37,7 @@ def describe_wait(job: str | None, env: Mapping[str, str]) -> str | None:
             return f"waiting for Slurm: {short_list(waiting)}"
         return _describe_steps(job, env) if job else None
     except process.ProcessError as error:
-        return f"waiting for Slurm{f' (job {job})' if job else ''}, which cannot be asked why: its client {error}"
+        return f"waiting for Slurm{f' (job {job})' if job else ''}. The reason is unknown, because its client {error}"
 
 
 def _describe_job(job: str, state: str, reason: str) -> str:

@@ -60,7 +60,7 @@ class Srun(ClusterLauncher):
         given = SrunOptions(stage.launcher_args)
         if given.nodes or given.place_ranks(stage.nodes) or given.ask_for_gpus():
             advice = "Give those options to salloc or sbatch, and run Nox in that allocation."
-            yield "launcher-args", f"choose nodes or GPUs, which `per-test` does for each test. {advice}"
+            yield "launcher-args", f"cannot choose nodes or GPUs, since `per-test` does that for each test. {advice}"
 
     def may_share_gpus(self, stage: LaunchSettings, shell: Mapping[str, str]) -> bool:
         return "--overlap" in self.sized_args(stage, "", shell) or "SLURM_OVERLAP" in shell
@@ -71,7 +71,7 @@ class Srun(ClusterLauncher):
         if SrunOptions(stage.launcher_args).place_ranks(nodes):
             return Placement(nodes, is_even=False, advice="Make `launcher-args` agree with `nodes`")
         advice = (
-            "Slurm follows the CPUs of the allocation, "
+            "Slurm places ranks by the allocation's CPUs, "
             f"so allocate with `--nodes={nodes} --ntasks-per-node={-(-ranks // nodes)}`"
         )
         return Placement(nodes, is_even=True, advice=advice)
@@ -106,9 +106,9 @@ class Srun(ClusterLauncher):
         if "No such file or directory" in output:
             return "The project and Nox's folder must be on a file system that the nodes share, under the same path."
         if re.search("More processors requested than permitted|Only allocated \\d+ nodes", output):
-            return f"The allocation around Nox is too small for the stage. Make one with {_ALLOCATE}."
+            return f"Nox runs in an allocation that is too small for the stage. Make one with {_ALLOCATE}."
         if re.search("Invalid (generic resource|GRES|Trackable RESource)", output):
-            return 'Slurm refuses these GPUs. Ask in the form of your site, as in launcher-args = ["--gres=gpu:A:8"].'
+            return 'Slurm refused the GPUs. Use the form of your site, as in launcher-args = ["--gres=gpu:A:8"].'
         return super().advice(output)
 
 

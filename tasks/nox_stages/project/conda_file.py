@@ -53,7 +53,9 @@ def read(path: Path, system: str = sys.platform) -> CondaFile:
         lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
         found = CondaFile(packages=list(filter(None, lines)))
     if option := next((item for item in (*found.packages, *found.channels) if item.startswith("-")), None):
-        raise StageError(f"{name}: {option[:80]!r} is no conda package or channel. pip's options belong under `pip:`.")
+        raise StageError(
+            f"{name}: {option[:80]!r} is not a conda package or channel. pip's options belong under `pip:`."
+        )
     return found
 
 

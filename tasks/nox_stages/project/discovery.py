@@ -31,7 +31,7 @@ _FILE_PATTERNS = (
 )
 
 
-_NOT_FOUND = TestDependencies(origin="nowhere (no test group, extra, requirements file or tox.ini)")
+NOT_FOUND = TestDependencies(origin="no test group, extra, requirements file or tox.ini")
 
 
 def find(project: Project, install: Install, python: Interpreter | None) -> TestDependencies:
@@ -43,21 +43,21 @@ def find(project: Project, install: Install, python: Interpreter | None) -> Test
     follows_uv = "default-groups" in project.tool("uv") if install.brings_python else uv_defaults.uses_uv(project)
     if follows_uv and (defaults := uv_defaults.default_groups(project, found)):
         named = f"uv's default groups ({', '.join(defaults)})"
-        origin = named if found is _NOT_FOUND else f"{found.origin} and {named}"
+        origin = named if found is NOT_FOUND else f"{found.origin} and {named}"
         found = replace(found, origin=origin, groups=(*found.groups, *defaults))
     if members := uv_defaults.members(project, found.groups, TEST_NAMES):
-        origin = "the workspace's members" if found is _NOT_FOUND else f"{found.origin} and the workspace's members"
+        origin = "the workspace's members" if found is NOT_FOUND else f"{found.origin} and the workspace's members"
         found = replace(found, origin=origin, members=members)
     return found
 
 
 def _search(project: Project, python: Interpreter | None) -> TestDependencies:
-    found = next(_candidates(project, python), _NOT_FOUND)
+    found = next(_candidates(project, python), NOT_FOUND)
     # Where [project] does not say what the code needs, requirements.txt usually does.
-    is_described = "project" in project.pyproject or (project.is_package and found is not _NOT_FOUND)
+    is_described = "project" in project.pyproject or (project.is_package and found is not NOT_FOUND)
     if is_described or not (project.root / _PLAIN_FILE).is_file() or _PLAIN_FILE in found.requirements:
         return found
-    origin = _PLAIN_FILE if found is _NOT_FOUND else f"{_PLAIN_FILE} and {found.origin}"
+    origin = _PLAIN_FILE if found is NOT_FOUND else f"{_PLAIN_FILE} and {found.origin}"
     return replace(found, origin=origin, requirements=(_PLAIN_FILE, *found.requirements))
 
 

@@ -135,7 +135,7 @@ def _unreadable(origin: str, what: str) -> StageError:
     """Leaving a dependency out could make tests skip."""
     return StageError(
         f"{origin} has {what}, which only tox can work out. List the test dependencies in `install.packages`, "
-        "and set `install.requirements`, if need be to []."
+        "and set `install.requirements = []` so that tox's are not read."
     )
 
 

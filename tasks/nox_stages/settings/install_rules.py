@@ -16,8 +16,8 @@ def violations(root: Path, stage: Stage, written: dict[str, object]) -> Iterator
     if install.pixi is True:
         yield "install.pixi", 'must name an environment, such as "default"'
     if install.conda and install.pixi:
-        yield "install.pixi", "cannot go with `install.conda`. Set one of the two to false."
+        yield "install.pixi", "cannot be used with `install.conda`. Set one of the two to false."
     if install.brings_python and install.inherit_packages:
-        yield "install.inherit-packages", "cannot go with conda or pixi, which bring a Python of their own. Remove it."
+        yield "install.inherit-packages", "cannot be used with conda or pixi, which bring their own Python. Remove it."
     if isinstance(install.conda, str):
         yield from missing_relative_paths([("install.conda", install.conda)], root)

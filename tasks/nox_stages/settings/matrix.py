@@ -79,7 +79,7 @@ def _check_value(value: object, where: str) -> None:
     if isinstance(value, float):
         raise StageError(f"{where}: put {value} in quotes. As a number, 2.10 is the same as 2.1.")
     if not isinstance(value, Value) or not as_text(value).isprintable():
-        raise StageError(f"{where}: a value is one line of text, a whole number, true or false")
+        raise StageError(f"{where}: a value must be one line of text, a whole number, true or false")
 
 
 def _check_runner(runner: object, where: str) -> None:
@@ -102,7 +102,7 @@ def check(table: RawTable, where: str) -> None:
         if built_in := BUILT_IN.get(name.replace("_", "-")):
             raise StageError(f"{key}: that axis has a key of its own. Write {built_in} = [...] outside `matrix`.")
         if not re.fullmatch(r"[A-Za-z][\w-]{0,39}", name, re.ASCII) or name == "self":
-            raise StageError(f"{key}: an axis takes up to 40 letters, digits, - and _, and begins with a letter")
+            raise StageError(f"{key}: a name must begin with a letter, and have at most 40 letters, digits, - and _")
         if any(isinstance(value, dict) for value in values):
             raise StageError(f"{key}: only `exclude` and `include` are lists of rows.{did_you_mean(name, _LISTS)}")
         for value in values:
@@ -119,7 +119,7 @@ def check(table: RawTable, where: str) -> None:
             raise StageError(f"{where}.{key}: lists a value twice")
     for name in _LISTS:
         if not all(isinstance(row, dict) for row in _lists(table).get(name, ())):
-            raise StageError(f'{where}.matrix.{name}: each row is a table, such as {{ python = "3.12" }}')
+            raise StageError(f'{where}.matrix.{name}: each row must be a table, such as {{ python = "3.12" }}')
 
 
 def _values_of(table: RawTable, axis: str) -> list[Any]:
@@ -176,7 +176,7 @@ class Matrix:
 
     def _check_size(self, size: int) -> None:
         if size > MAX_ROWS:
-            raise StageError(f"{self._where}: the matrix has {size:,} combinations, and the most is {MAX_ROWS:,}")
+            raise StageError(f"{self._where}: the matrix has {size:,} combinations, and the limit is {MAX_ROWS:,}")
 
     def _exclusions(self, points: list[Point]) -> list[Point]:
         rows = []

@@ -102,19 +102,19 @@ def _selection(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
         if not source.git or bool(source.rev) == bool(source.branch):
             yield "source", "needs `git`, and either `rev` or `branch`"
         elif source.rev and not re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", source.rev):
-            yield "source", "needs as `rev` a full commit id. To follow a branch, use `source.branch`."
+            yield "source", "`rev` must be a full commit id. To follow a branch, use `source.branch`."
     if not stage.platforms:
         yield "platforms", "is empty, so the stage would run nowhere"
 
 
 def _commands(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
     if stage.command and stage.commands:
-        yield "commands", "cannot go with `command`. Give that one a name, and move it here."
+        yield "commands", "cannot be used with `command`. Give that command a name, and move it to `commands`."
     if own.get("commands") == {} and not stage.runs_commands:
         yield "commands", 'is empty. Add one, as in commands.train = ["python", "train.py"], or remove the key.'
     for name, script in stage.scripts.items():
         if not re.fullmatch(r"\w[\w.+=-]{0,99}", name):
-            yield f"commands.{name}", "a name is one word of up to 100 letters, digits and . + = - _"
+            yield f"commands.{name}", "a name must be one word of up to 100 letters, digits and . + = - _"
         size, key = script.world_size, f"commands.{name}.world-size"
         if size is True:
             yield key, "must be a number of ranks, or false for none"
@@ -149,12 +149,12 @@ def _ranks(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
         names = launchers.names_where(lambda launcher: not launcher.lockstep, "or")
         yield "world-size", f"false is valid only with launcher = {names}; {stage.launcher} needs a number of ranks"
     if stage.world_size == "devices" and not stage.devices:
-        yield "world-size", '"devices" follows the key `devices`, which is not set'
+        yield "world-size", '"devices" means one rank for each GPU, but the stage has none. Set `devices`.'
     if stage.in_lockstep and own.get("workers"):
         yield "workers", f"every rank runs every test under {stage.launcher}, so xdist cannot split them. Remove it."
     if "launcher-args" in own and stage.launcher_args and not launchers.of(stage).takes_args:
         names = launchers.names_where(lambda launcher: launcher.takes_args)
-        yield "launcher-args", f"are for the launchers {names}. Set `launcher`."
+        yield "launcher-args", f"only the launchers {names} take arguments. Set `launcher`."
     if stage.nodes > 1 and (stage.in_lockstep or "nodes" in own):
         if not launchers.of(stage).multi_node:
             yield (
@@ -182,7 +182,7 @@ def _per_test(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
     if per_test.world_size and per_test.world_size.default == 0:
         yield "per-test.world-size.default", "must be at least 1"
     if is_written(own, "per-test.devices") and not stage.devices and "devices" not in own:
-        yield "per-test.devices", 'shares out the GPUs of the stage, which has none. Set devices = "all".'
+        yield "per-test.devices", 'the stage has no GPUs to give to its tests. Set devices = "all".'
     sizes = {"devices": stage.devices and per_test.devices, "world-size": per_test.world_size}
     scheduling = [
         key for key, value in (sizes | {"parallel": per_test.parallel, "alone": per_test.alone}).items() if value
@@ -191,8 +191,8 @@ def _per_test(stage: Stage, own: dict[str, object]) -> Iterator[Violation]:
         yield (
             "workers",
             (
-                f"cannot go with `per-test.{scheduling[0]}`, since xdist would hand out the tests. "
-                "Set workers = 0, and `per-test.parallel` to run tests side by side."
+                f"cannot be used with `per-test.{scheduling[0]}`, since xdist would hand out the tests. "
+                "Set workers = 0. To run tests side by side, use `per-test.parallel`."
             ),
         )
     if any(sizes.values()):
@@ -217,7 +217,7 @@ def _deps(stage: Stage, settings: Settings) -> Iterator[Violation]:
     for name in listed(stage.deps):
         if name not in settings.dep_sets:
             hint = did_you_mean(name, settings.dep_sets) or f" Choose from {', '.join(settings.dep_sets)}."
-            yield "deps", f'no set is called "{name}".{hint} Or define it under dep-sets.'
+            yield "deps", f'no dependency set is called "{name}".{hint} Or define it under dep-sets.'
 
 
 def _source_paths(sources: Sources) -> Iterator[tuple[str, str]]:

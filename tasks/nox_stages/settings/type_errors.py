@@ -112,7 +112,7 @@ def _hint(value: Any, kind: inspect.Type) -> str:
         return did_you_mean(value, choices)
     limits = [option.le for option in _options(kind) if isinstance(option, (inspect.IntType, inspect.FloatType))]
     if isinstance(value, (int, float)) and limits and limits[0] and value > limits[0] > _MAX_LIMIT_SHOWN:
-        return f" The most is {limits[0]:,.0f}."
+        return f" The limit is {limits[0]:,.0f}."
     if "\\u0000" in json.dumps(value, default=str):
         return " Remove its null character."
     if _fits([value], kind):

@@ -30,7 +30,7 @@ ON_GITLAB = 'ci.provider = "gitlab"\n'
         (ON_GITLAB + 'ci.paths-ignore = ["docs"]', "ci.paths-ignore: is not supported on GitLab"),
         (ON_GITLAB + 'ci.container-options = ["--gpus=all"]', "ci.container-options: is not supported"),
         (ON_GITLAB + 'ci.credentials = { username = "a", secret = "B" }', "ci.credentials: is not supported"),
-        (ON_GITLAB + 'ci.cache = ["~/.cache/a"]', "ci.cache: GitLab keeps only folders within the project"),
+        (ON_GITLAB + 'ci.cache = ["~/.cache/a"]', "ci.cache: GitLab cannot cache ~/.cache/a"),
         (ON_GITLAB + 'ci.gate-after = [{ uses = "a/b@v1" }]', "ci.gate-after: a step's `uses` is not supported"),
         (ON_GITLAB + 'ci.before = [{ run = "echo ${{ vars.A }}" }]', "ci.before: on GitLab a step is a line"),
         (ON_GITLAB + 'platforms = ["macos"]', "ci.runners: GitLab has no default runner"),

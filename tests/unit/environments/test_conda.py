@@ -92,7 +92,7 @@ def test_selectors_and_plain_lists(here):
 @pytest.mark.parametrize("text", ["@EXPLICIT\nhttps://h/a.conda", "version: 1\npackage:\n- name: a"])
 def test_a_lock_file_goes_to_the_tool_as_it_is(here, text):
     assert asked(here, "", text) == (["--file", str(here.root / "env/ci.yml")], "3")
-    with pytest.raises(StageError, match=r'"latest" asks for the newest versions, and env/ci\.yml fixes'):
+    with pytest.raises(StageError, match=r'"latest" asks for the newest versions, but env/ci\.yml pins'):
         asked(here, "deps = 'latest'", text)
 
 
@@ -105,8 +105,8 @@ def test_a_lock_file_goes_to_the_tool_as_it_is(here, text):
         (CONDA, "dependencies:\n- numpy: 2", "cannot read the dependency `numpy:`"),
         (CONDA, "dependencies:\n- pip:\n- -e .", "pip's options belong under `pip:`"),
         (CONDA + "deps = 'oldest'", "dependencies:", "the lowest versions, which conda cannot choose"),
-        (CONDA + "python = '/bin/python'", "dependencies:", "brings a Python of its own"),
-        (CONDA + "install.inherit-packages = true", "", "inherit-packages: cannot go with conda"),
+        (CONDA + "python = '/bin/python'", "dependencies:", "brings its own Python"),
+        (CONDA + "install.inherit-packages = true", "", "inherit-packages: cannot be used with conda"),
         (CONDA + PIXI, "", "Set one of the two to false"),
         ("install.conda = true", "", "must name a file"),
         ("install.conda = 'env/ci.yaml'", "", "Did you mean env/ci.yml"),

@@ -86,7 +86,7 @@ def test_rocm_smi_does_not_guess_the_order(host):
     with pytest.raises(StageError, match="Use UUIDs"):
         host.survey(HIP_VISIBLE_DEVICES="0")
     host.has("rocm-smi", gpus=2, uuids=False)
-    with pytest.raises(StageError, match="does not tell these GPUs apart"):
+    with pytest.raises(StageError, match="how the ROCm runtime identifies these GPUs"):
         host.survey()
 
 

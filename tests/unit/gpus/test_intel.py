@@ -29,7 +29,7 @@ def test_mask_counts_tiles_or_cards(host, mask, hierarchy, visible):
     [
         ({"ZE_AFFINITY_MASK": "1"}, "may count tiles or cards"),
         ({"ZE_AFFINITY_MASK": "first"}, "not a list of GPUs"),
-        ({"ONEAPI_DEVICE_SELECTOR": "level_zero:1"}, "would count again"),
+        ({"ONEAPI_DEVICE_SELECTOR": "level_zero:1"}, "has device numbers"),
     ],
 )
 def test_unclear_masks_are_refused(host, variables, message):

@@ -87,4 +87,4 @@ def test_only_a_job_that_srun_made_is_ever_cancelled(given, env, cancels):
 
 def test_a_wait_is_shown_even_if_slurm_cannot_be_asked(tmp_path):
     said = SRUN.describe_wait(stage(), {"PATH": str(tmp_path)}, "srun: job 12 queued and waiting for resources")
-    assert said.startswith("waiting for Slurm (job 12), which cannot be asked why")
+    assert said.startswith("waiting for Slurm (job 12). The reason is unknown")

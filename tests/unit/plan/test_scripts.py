@@ -84,11 +84,11 @@ def test_a_container_extends_its_own_list_and_stage_env_replaces_it(plan, monkey
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ('command = ["a"]\ncommands.b = ["b"]', "cannot go with `command`"),
+        ('command = ["a"]\ncommands.b = ["b"]', "cannot be used with `command`"),
         ('commands.b = ["b"]\nmarker = "x"', "is for pytest"),
         ("commands = {}", "is empty"),
         ('commands.b = "python x.py"', "commands.b must be a list"),
-        ('commands."a::b" = ["b"]', "a name is one word"),
+        ('commands."a::b" = ["b"]', "a name must be one word"),
         ("commands.b = { world-size = 2 }", "needs the key command"),
         ('commands.b = { command = ["b"], world-size = 2 }', "needs a `launcher`"),
         ('cwd = "test"', "Did you mean tests?"),

@@ -40,7 +40,10 @@ def plan(folder, files, stage="unit", deps="default"):
         ({"setup.py": "run = {'test': 0}\n" + SETUP.format("extras_require={'a': []}"), "tox.ini": TOX}, "tox.ini"),
         ({"setup.py": "", "requirements.txt": "numpy"}, "requirements.txt"),
         ({"pyproject.toml": PROJECT, "requirements.txt": "pytest"}, "requirements.txt"),
-        ({"pyproject.toml": PROJECT, "requirements.txt": "sphinx"}, "nowhere"),
+        (
+            {"pyproject.toml": PROJECT, "requirements.txt": "sphinx"},
+            "no test group, extra, requirements file or tox.ini",
+        ),
         ({"requirements.txt": "numpy", "tox.ini": TOX}, "requirements.txt and tox.ini"),
         ({"pyproject.toml": '[tool.poetry.group.test.dependencies]\npytest = "^8"'}, "Poetry's group test"),
         ({"pyproject.toml": '[tool.hatch.envs.test]\ndependencies = ["pytest"]'}, "Hatch's environment test"),
@@ -49,7 +52,7 @@ def plan(folder, files, stage="unit", deps="default"):
     ],
 )
 def test_the_first_list_that_is_there_is_taken(fresh, files, origin):
-    assert plan(fresh, files).tests.origin.partition(" (no test group")[0] == origin
+    assert plan(fresh, files).tests.origin == origin
 
 
 def test_a_group_that_is_not_there_is_refused_with_the_nearest(fresh):

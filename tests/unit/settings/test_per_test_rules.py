@@ -1,4 +1,4 @@
-"""The settings that cannot go with `per-test`."""
+"""The settings that cannot be used with `per-test`."""
 
 import pytest
 
@@ -16,9 +16,9 @@ def load(folder, settings):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        (BY_MARKER + "devices = 2\nworkers = 2", "unit.workers: cannot go with `per-test.devices`"),
-        ("per-test.parallel = 2\nworkers = 2", "unit.workers: cannot go with `per-test.parallel`"),
-        (BY_MARKER, "unit.per-test.devices: shares out the GPUs of the stage, which has none"),
+        (BY_MARKER + "devices = 2\nworkers = 2", "unit.workers: cannot be used with `per-test.devices`"),
+        ("per-test.parallel = 2\nworkers = 2", "unit.workers: cannot be used with `per-test.parallel`"),
+        (BY_MARKER, "unit.per-test.devices: the stage has no GPUs to give to its tests"),
         ("per-test.world-size = {}", "needs a `marker`, an `attribute`"),
         ('per-test.world-size = { attribute = "n", argument = "n" }', "argument: is the keyword of a marker"),
         ("per-test.world-size.default = 0", "must be at least 1"),

@@ -40,9 +40,12 @@ def violations(stage: Stage) -> Iterator[Violation]:
         yield "ci.job.env", "cannot set the variables of Nox, nox-stages or GitHub, on which the gate relies"
     for name, job in ci.jobs.items():
         if not job.keys() & {"steps", "uses"}:
-            yield f"ci.jobs.{name}", "is a job in GitHub's own form, and needs `steps` or `uses`"
+            yield f"ci.jobs.{name}", "must be a job in GitHub's own form, with `steps` or `uses`"
         if "ci-gate" in str(job.get("name")):
-            yield f"ci.jobs.{name}", "has the gate's name, so its pass could stand in for the gate's. Rename it."
+            yield (
+                f"ci.jobs.{name}",
+                "has the gate's name, so it could satisfy the required check in the gate's place. Rename it.",
+            )
     for name, cron in ci.schedules.items():
         from nox_stages.ci.github.cron import cron_error
 
@@ -70,4 +73,4 @@ def violations(stage: Stage) -> Iterator[Violation]:
     own_steps = {"setup": ci.setup, "before": ci.before, "after": ci.after}
     for key, steps in (own_steps | {"gate-setup": ci.gate_setup or (), "gate-after": ci.gate_after}).items():
         if any(len(step.keys() & {"run", "uses"}) != 1 for step in steps):
-            yield f"ci.{key}", "each step is a table in GitHub's own form, with either `run` or `uses`"
+            yield f"ci.{key}", "each step must be a table in GitHub's own form, with either `run` or `uses`"

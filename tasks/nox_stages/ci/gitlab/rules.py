@@ -30,7 +30,7 @@ def violations(stage: Stage) -> Iterator[Violation]:
         yield "ci.job.variables", "cannot set the variables of Nox, nox-stages or GitLab, on which the gate relies"
     for name, job in ci.jobs.items():
         if not job.keys() & {"script", "trigger", "extends"}:
-            yield f"ci.jobs.{name}", "is a job in GitLab's own form, and needs a `script`"
+            yield f"ci.jobs.{name}", "must be a job in GitLab's own form, with a `script`"
     unsupported = {
         "paths-ignore": (ci.paths_ignore, "its rules cannot leave paths out. List the others in `ci.paths`."),
         "container-options": (ci.container_options, "a container's options are in the runner's config.toml"),
@@ -41,7 +41,10 @@ def violations(stage: Stage) -> Iterator[Violation]:
             yield f"ci.{key}", f"is not supported on GitLab: {reason}"
     for path in ci.cache:
         if re.match(r"[~/$!]|\w:|\.\.", path):
-            yield "ci.cache", f"GitLab keeps only folders within the project, with no exclusions, so not {path}"
+            yield (
+                "ci.cache",
+                f"GitLab cannot cache {path}. It takes only folders within the project, with no exclusions.",
+            )
     if not ci.runners and "linux" not in stage.platforms:
         yield "ci.runners", "GitLab has no default runner for this stage's `platforms`. Name the tag of one."
     tags = {

@@ -139,8 +139,8 @@ class PrefixBackend(ManagedBackend):
         source = self.source(project, install.settings)
         if install.python and not interpreter.named(install.python):
             raise StageError(
-                f'python = "{install.python}" cannot go with `install.{self.key}`, which brings a Python of its own. '
-                'Give a version such as "3.12", or none.'
+                f'python = "{install.python}" cannot be used with `install.{self.key}`, which brings its own Python. '
+                'Give a version such as "3.12", or remove `python`.'
             )
         if install.resolution != "highest":
             raise StageError(
@@ -149,7 +149,7 @@ class PrefixBackend(ManagedBackend):
             )
         if install.refresh_daily and (lock := self.lock_file(project, install.settings)):
             raise StageError(
-                f'deps = "{deps}" asks for the newest versions, and {lock} fixes those of {source}. '
+                f'deps = "{deps}" asks for the newest versions, but {lock} pins the versions of {source}. '
                 f"To add the set's packages on top of them, set `lock = true` in dep-sets.{deps}."
             )
 

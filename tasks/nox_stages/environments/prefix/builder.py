@@ -71,7 +71,7 @@ class PrefixBuilder:
                 added = short_list(sorted(info.packages.keys() - before.packages.keys() - own_names), 12)
                 raise StageError(
                     f"a package from PyPI overwrote {files.display_path(changed[0])}, which belongs to {name} in "
-                    f"{self._source}. It is one of {added}. Take it from conda too, or leave it out with "
+                    f"{self._source}. The package is one of {added}. Take it from conda too, or leave it out with "
                     "`exclude-dependencies` in [tool.uv]."
                 )
         return info

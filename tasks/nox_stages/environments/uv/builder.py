@@ -14,7 +14,7 @@ from nox_stages.environments.uv.pins import Pins
 from nox_stages.environments.uv.set_index import OTHER_SOURCES, SetIndex
 from nox_stages.places.supervisor import run_tool
 from nox_stages.plan import variables
-from nox_stages.project import declared
+from nox_stages.project import declared, discovery
 from nox_stages.project.layout import InstalledProject
 from nox_stages.util import console, files
 from nox_stages.util.errors import StageError
@@ -67,7 +67,11 @@ class Builder:
     def _announce(self) -> None:
         self._warn_of_pip_variables()
         versions = f", at the versions in {self._lock}" if self._lock else ""
-        console.say(f"test dependencies come from {self._plan.tests.origin}{versions}")
+        origin = self._plan.tests.origin
+        if origin == discovery.NOT_FOUND.origin:
+            console.say(f"no test dependencies were found: the project has {origin}")
+        else:
+            console.say(f"test dependencies come from {origin}{versions}")
 
     def _fill(self, site: Path) -> InterpreterInfo:
         plan, steps = self._plan, self._commands
@@ -151,7 +155,7 @@ class Builder:
         for unmet in inheritance.unmet_requirements(info, self._plan.settings.packages, ()):
             if declared.name_of(unmet.name) not in self._kept:
                 raise StageError(
-                    f"the settings ask for {unmet.name}{unmet.wanted}, and uv installed {unmet.version}. "
+                    f"the settings ask for {unmet.name}{unmet.wanted}, but uv installed {unmet.version}. "
                     "Look for it in uv's `override-dependencies` and in UV_OVERRIDE."
                 )
 
@@ -170,7 +174,7 @@ class Builder:
             numbers = {clause.strip("<>=!~").removesuffix(".*") for clause in wanted.split(",")}
             if unmet in in_its_name or any(str(value).strip("<>=!~") in numbers for _, value in variant.matrix):
                 raise StageError(
-                    f"this run is named after {name}{wanted}, and {name} {version} {how} and is never replaced. "
+                    f"this variant is meant to test {name}{wanted}, but {name} {version} {how} and is never replaced. "
                     "Leave the variant out, or give it an environment with that version."
                 )
             console.warn(f"{name} {version} {how} and stays, though the project asks for {wanted}")
@@ -200,7 +204,7 @@ class Builder:
         self._kept = packages
         self._write(commands.INHERITED, packages)
         if self._plan.settings.torch_backend and "torch" in packages:
-            console.warn("`install.torch-backend` does not choose torch here: it is installed already, and stays")
+            console.warn("`install.torch-backend` has no effect, because the environment already has torch")
 
     def _inherit(self, inherited: InterpreterInfo) -> None:
         self._keep(inheritance.excluded_packages(inherited, self._place.project.name))

@@ -230,7 +230,7 @@ class Commands:
             return Step(
                 "finding the lowest versions",
                 [*args, *self._source_options(), *self._pins_output(), *self._own_metadata(), self._scratch(DIRECT)],
-                "A dependency with no lower bound goes back to its first release: give it one.",
+                "A dependency with no lower bound goes back to its first release. Give each dependency a lower bound.",
             )
         if self._lock_file:
             args = [*self._export(), "--no-hashes", "--no-emit-project"]

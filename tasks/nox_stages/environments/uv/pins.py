@@ -113,7 +113,7 @@ class Pins:
         names = {*map(declared.name_of, before), *asked}
         moved = [pin for pin in resolved if pin not in before and declared.name_of(pin) in names]
         if moved:
-            console.say(f"in place of the locked versions: {short_list(moved, 8)}")
+            console.say(f"installing these in place of the locked versions: {short_list(moved, 8)}")
         self._commands.unlocked |= names - set(map(declared.name_of, before.intersection(resolved)))
 
     def _direct_test_dependencies(self) -> list[str]:

@@ -48,16 +48,16 @@ class SetIndex:
         found = f"`{self._key}` has {name} {version}"
         if is_kept:
             return StageError(
-                f"{found}, and the {name} that comes with the environment is never replaced. "
+                f"{found}, but the {name} that comes with the environment is never replaced. "
                 "Leave the variant out, or give it an environment without that package."
             )
         if self._outer_backend:
             return StageError(
-                f"{found}, and uv's `torch-backend` would install a release in its place. "
+                f"{found}, but uv's `torch-backend` would install a release in its place. "
                 "Move that setting to `install.torch-backend`."
             )
         return StageError(
-            f'{found}, and `install.torch-backend = "{self._commands.torch_backend}"` would install a release in its '
+            f'{found}, but `install.torch-backend = "{self._commands.torch_backend}"` would install a release in its '
             "place. Name an index of that build, or set `install.torch-backend = false` for this dependency set, "
             "in a row of `matrix.include`."
         )
