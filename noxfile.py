@@ -15,6 +15,7 @@ LONG_RUNS = {
     "parity": ("parity", "Compare a stage with plain pytest on public suites. Names after `--` choose suites."),
     "libraries": ("libraries", "Run slices of real ML and MPI libraries as stages, and under plain pytest."),
     "differential": ("differential", "Compare stages with plain pytest on random suites. Takes `-- --cases N`."),
+    "spoilers": ("spoilers", "Have `flaky` find spoilers that were planted in random suites. Takes `-- --cases N`."),
 }
 
 

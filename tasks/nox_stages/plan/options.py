@@ -22,6 +22,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     json: bool = False
     repeat: int | None = None
     below: float | None = None
+    after: tuple[str, ...] = ()
     failed: bool = False
     affected: bool = False
     quick: bool = False
@@ -51,7 +52,7 @@ def _label(text: str) -> str:
     return text
 
 
-def _revision(text: str) -> str:
+def _name(text: str) -> str:
     if not text or text.startswith("-"):
         raise ValueError
     return text
@@ -71,14 +72,16 @@ def _rate(text: str) -> float:
 
 
 _FLAGS = ("host", "json", "failed", "affected", "quick", "no-coverage", "no-preload", "save-durations")
+_REPEATABLE = ("env", "after")
 _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "env": (_variable, "NAME=VALUE"),
     "label": (_label, "a short text"),
     "shard": (_shard, "i/n with i from 1 to n, such as 2/4"),
     "seed": (lambda text: _integer(text, 0), "a whole number"),
     "repeat": (lambda text: _integer(text, 1), "a whole number from 1"),
-    "diff": (_revision, "a branch or commit to compare with, such as main"),
+    "diff": (_name, "a branch or commit to compare with, such as main"),
     "below": (_rate, "a failure rate, such as 1%"),
+    "after": (_name, "the id of a test to run first, or of a file to import"),
 }
 
 
@@ -99,6 +102,7 @@ _TAKEN_BY = {
     "json": ("explain", "ci-jobs"),
     "repeat": ("flaky",),
     "below": ("flaky",),
+    "after": ("flaky",),
     "diff": ("coverage-report", "ci-gate"),
     "save-durations": ("coverage-report",),
 }
@@ -118,7 +122,7 @@ def unused(posargs: list[str], sessions: Collection[str]) -> list[str]:
 
 def parse(posargs: list[str]) -> Options:
     found: dict[str, Any] = {}
-    args, variables = [], []
+    args = []
     rest = iter(posargs)
     for arg in rest:
         if not arg.startswith("--stage-"):
@@ -137,12 +141,9 @@ def parse(posargs: list[str]) -> Options:
             except ValueError:
                 given = "" if name == "env" else f", not {text!r}"  # it may be a secret
                 raise StageError(f"--stage-{name} needs {expected}{given}") from None
-            if name == "env":
-                variables.append(value)
-            else:
-                found[name] = value
+            found[name] = (*found.get(name, ()), value) if name in _REPEATABLE else value
         else:
             names = sorted([*_FLAGS, *_VALUES])
             hint = did_you_mean(name, names, "--stage-{}") or f" The options are --stage-{', --stage-'.join(names)}."
             raise StageError(f"unknown option --stage-{name}.{hint}")
-    return Options(args=tuple(args), env=tuple(variables), **found)
+    return Options(args=tuple(args), **found)

@@ -10,7 +10,7 @@ from nox_stages.plan.options import Options
 from nox_stages.settings.model import Stage
 from nox_stages.util.errors import StageError
 
-Kind = Literal["all", "failed", "replay", "affected", "quick"]
+Kind = Literal["all", "failed", "replay", "in-order", "affected", "quick"]
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,6 +18,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True):
 
     kind: Kind = "all"
     only: tuple[str, ...] | None = None  # the ids of the tests that failed, or are replayed
+    files: tuple[str, ...] | None = None  # for "in-order": the only ones to collect
     may_narrow: bool = False  # whether pytest's arguments may choose among `only`
     from_shard: bool = False  # whether `only` lists the tests of a shard
     why_all: str = ""  # why "affected" or "quick" can leave no test out

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nox_stages.results import record
+from nox_stages.results import order, record
 from nox_stages.results.record import Census, Problem, Run, TestResult
 from nox_stages_agent.protocol.identity import file_of
 
@@ -112,9 +112,11 @@ def merge(earlier: Run | None, results: Results, is_gone: Callable[[TestResult],
     if is_same and earlier.coverage and not run.coverage:
         run = replace(run, coverage=earlier.coverage, measures=True)
     own_artifacts = {artifact.path for artifact in run.artifacts}
+    merged = tuple(tests.values())
     return replace(
         run,
-        tests=tuple(tests.values()),
+        tests=merged,
+        orders=order.merged(run, earlier, merged),
         problems=(*run.problems, *_kept_problems(earlier)),
         artifacts=(*run.artifacts, *(kept for kept in earlier.artifacts if kept.path not in own_artifacts)),
         census=earlier.census,

@@ -72,6 +72,15 @@ class TestResult(_Value, frozen=True, kw_only=True):
     slower_than: float | None = None  # its duration in the run before, if it has become slower
 
 
+class Order(_Value, frozen=True, kw_only=True):
+    """What one process, or group of ranks, did up to its last failure. `order.py` packs and unpacks the lists."""
+
+    tests: tuple[str, ...]  # in the order in which they ran
+    failed: tuple[str, ...]
+    files: tuple[str, ...]  # those that it collected
+    seed: int
+
+
 class Phase(_Value, frozen=True, kw_only=True):
     name: str  # one of `PhaseName`, or of a later release's
     seconds: float
@@ -239,6 +248,7 @@ class Run(_Value, frozen=True, kw_only=True):
     timeline: tuple[Phase, ...] = ()  # each begins where the last ended
     processes: tuple[ProcessTime, ...] = ()
     schedule: Schedule | None = None
+    orders: tuple[Order, ...] = ()  # one for each process in which a test failed; the latest run's come first
     overridden: bool = False
     cut: str = ""  # equal for shards that were cut from the same tests and durations
     min_tests: int = 1

@@ -111,6 +111,7 @@ class Execution:
             cut=planned.cut,
             problems=tuple(problems),
             schedule=recorder.side_by_side.schedule,
+            orders=recorder.orders(tests),
             leftovers=tuple(recorder.leftovers),
             processes=tuple(sorted(recorder.processes.values(), key=lambda spent: (len(spent.name), spent.name))),
         )

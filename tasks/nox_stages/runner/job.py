@@ -54,6 +54,7 @@ def build(
     plan, place, environment = context.plan, context.place, context.environment
     stage, options, python = plan.stage, plan.request.options, environment.info.executable
     selection = plan.request.selection
+    in_order = selection.kind == "in-order"
     argv = stage_command(plan, python, environment.activation, place.exe)
     env, prepend = variables(context), search_paths(context)
     if not stage.runs_commands:
@@ -103,10 +104,11 @@ def build(
         may_narrow=selection.may_narrow,
         drops_missing=selection.kind == "failed",
         known=known,
-        selection=plan.stage_filter and plan.stage_filter._replace(colour=console.has_colour()),
+        selection=plan.stage_filter and plan.stage_filter._replace(colour=console.has_colour(), files=selection.files),
         measure=scope.measure(context),
         hook_in_path=environment.activation.hook_on_pythonpath,
         preload=preload,
-        isolate=None if stage.runs_commands else stage.isolate,
+        isolate=None if stage.runs_commands or in_order else stage.isolate,
         per_test=sharing,
+        in_order=in_order,
     )

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from nox_stages.places.place import Place
 from nox_stages.plan import selection
 from nox_stages.plan.plan import Plan
-from nox_stages.results import verdict
-from nox_stages.results.record import Attempt, Problem, ProcessTime, TestResult
+from nox_stages.results import order, verdict
+from nox_stages.results.record import Attempt, Order, Problem, ProcessTime, TestResult
 from nox_stages.runner.launcher_watch import LauncherWatch
 from nox_stages.runner.side_by_side import SideBySide
 from nox_stages.runner.stopwatch import Stopwatch
@@ -69,6 +69,7 @@ class Recorder:
         self._redactor = plan.redactor()
         self._failures = FailureLog(place.outside, output, self._redactor)
         self._attempts: dict[str, list[Attempt]] = {}
+        self._preceded: dict[tuple[int, str | None], list[events.Preceded]] = {}  # by launch and worker
         self._properties: dict[str, tuple[tuple[str, str], ...]] = {}
         self._collection_problems: dict[str, dict[int | None, events.CollectionProblem]] = {}
         self._launcher = LauncherWatch(plan, self._say)
@@ -97,6 +98,8 @@ class Recorder:
         match event:
             case events.Attempted():
                 self._on_attempt(event)
+            case events.Preceded(launch, worker):
+                self._preceded.setdefault((launch, worker), []).append(event)
             case ProcessOutput(rank, data):
                 if rank is None:
                     self._launcher.take_output(data)
@@ -326,3 +329,12 @@ class Recorder:
     def results(self) -> tuple[TestResult, ...]:
         planned = self.planned.tests if self.planned else ()
         return tuple(map(self._result, dict.fromkeys([*planned, *self._attempts, *self._missing_files(planned)])))
+
+    def orders(self, results: Sequence[TestResult]) -> tuple[Order, ...]:
+        """For a record with these results."""
+        hidden, orders = self._redactor.test_id, []
+        for parts in self._preceded.values():
+            tests = tuple(hidden(test) for part in parts for test in part.tests)
+            failed = tuple(hidden(part.tests[-1]) for part in parts)
+            orders.append(Order(tests=tests, failed=failed, files=tuple(parts[0].files), seed=self._plan.request.seed))
+        return order.packed(orders, results)

@@ -1,6 +1,7 @@
 """One run of a stage, in five steps: select, execute, merge, judge and store."""
 
 import os
+import posixpath
 from contextlib import closing, nullcontext, suppress
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from nox_stages.plan.plan import Plan, make_plan
 from nox_stages.plan.wanted import Selection
 from nox_stages.project.contents import Contents, Scanner
 from nox_stages.project.project import Project
-from nox_stages.results import store, timing
+from nox_stages.results import order, store, timing
 from nox_stages.results.merge import Results, merge
 from nox_stages.results.record import Run, TestResult
 from nox_stages.results.redaction import redacted
@@ -220,6 +221,17 @@ def _leave_results(error: StageError, runs: list[Run]) -> None:
         raise type(error)(f"{reason}. The results of its last run are kept.")
 
 
+def _how_to_find_spoiler(run: Run, test: str, plan: Plan) -> list[str]:
+    # pytest's ids start from its rootdir, and arguments from the project's folder.
+    from_roots = (posixpath.normpath(posixpath.join(top, file_of(test))) for top in (".", plan.stage.cwd))
+    path = next((path for path in from_roots if os.path.exists(path)), None)
+    if path is None or plan.stage.source:
+        return []
+    args = [path + order.without_group(test).removeprefix(file_of(test)), *["--stage-host"] * run.inputs.host]
+    command = store.command_for("flaky", label=run.inputs.label, args=tuple(args))
+    return [f"if it passes alone, this finds the test that spoils it: {command}"]
+
+
 def run_stage(
     project: Project, plan: Plan, policy: Policy, *, apart: Path | None = None, standby: Standby | None = None
 ) -> tuple[Run, Run]:
@@ -240,6 +252,8 @@ def run_stage(
     if standby:
         announce.failures(run, path)
     advice = unpassed.advice(run.unpassed, plan.name, plan.stage)
+    if not apart and (test := order.may_be_spoiled(run)):
+        advice = [*advice, *_how_to_find_spoiler(run, test, plan)]
     announce.end(run, path, own_tests=not plan.stage.source, advice=advice)
     announce.earlier_results(run, stored)
     return run, stored

@@ -29,9 +29,9 @@ class Progress:
         if lines := strip_escapes(self._output.feed(data).decode(errors="replace")).strip().splitlines():
             self._detail = lines[-1].strip()
 
-    def update(self, done: int, detail: str) -> None:
+    def update(self, done: int, detail: str, total: int | None = None) -> None:
         """Record that `done` steps are complete. Without a terminal, print a line for each tenth of the total."""
-        self._done, self._detail = done, detail
+        self._done, self._detail, self._total = done, detail, total or self._total
         if self._total and not console.is_live() and done % max(1, self._total // 10) == 0:
             console.say(f"{self._title}: {done} of {self._total} done, {detail}")
 

@@ -13,14 +13,14 @@ from nox_stages_agent.protocol.pytest_messages import Census, Unmatched
 
 class CensusTaker:
     def __init__(self) -> None:
-        self._files: dict[str, str] = {}
+        self.files: dict[str, str] = {}  # the path of each, by its id
         self._found: dict[pytest.Item | pytest.Collector, str] = {}  # tests, and classes that were not looked into
 
     def note(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
         """A collector's own report has every test in it, whichever the arguments name and whatever hooks drop."""
         self._found.pop(collector, None)
         if isinstance(collector, pytest.File):
-            self._files[printable(collector.nodeid)] = printable(str(collector.path))
+            self.files[printable(collector.nodeid)] = printable(str(collector.path))
         if report.passed and any(isinstance(holder, pytest.File) for holder in collector.listchain()):
             self._found |= {node: node.nodeid for node in report.result}
 
@@ -36,7 +36,7 @@ class CensusTaker:
                 unmatched = tuple(expression for expression in expressions if not is_marked(node, expression))
                 by_unmatched[unmatched].append(printable(test))
         return Census(
-            files=self._files,
+            files=self.files,
             marker=own_marker,
             deselected=sorted(deselected),
             unmatched=[Unmatched(list(markers), tests) for markers, tests in by_unmatched.items() if markers],

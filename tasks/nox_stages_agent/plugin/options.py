@@ -58,7 +58,8 @@ def adapt(config: pytest.Config, rank: int | None, welcome: Welcome, *, colour: 
     if hasattr(option, "numprocesses"):
         # xdist may run a crashed test again by itself. The supervisor starts fresh workers instead.
         option.maxworkerrestart = "0"
-        if rank is not None or welcome.is_packed or (is_debugging(config) and option.numprocesses):
+        is_one_process = welcome.is_packed or (welcome.in_order and option.dist != "each")
+        if rank is not None or is_one_process or (is_debugging(config) and option.numprocesses):
             option.numprocesses, option.dist, option.tx = None, "no", []
         elif welcome.serial and option.numprocesses and option.dist != "each":
             option.numprocesses = 1

@@ -147,7 +147,8 @@ class Reporter:
         if self._link.rank == 0 and self._selector.collects_all:
             kept = {item: test.id for item, test in zip(items, tests, strict=True)}
             self._link.send(self._census.finish(kept, self._config.option.markexpr, self._selector.markers))
-        answer = self._link.ask(messages.Collected(tests, collection.paths_of(tests, items)), messages.RunTests)
+        paths = {file: [path] for file, path in self._census.files.items()} | collection.paths_of(tests, items)
+        answer = self._link.ask(messages.Collected(tests, paths), messages.RunTests)
         self._items = items
         chosen = self._accept(answer)
         dropped = [item for item in session.items if item not in self._planned_ids]

@@ -36,7 +36,7 @@ class Selector:
         self._excluded = [*map(_absolute, selection.never), *whole]
         self._excludes_ids = any("::" in excluded for excluded in self._excluded)
         self._roots: list[str] = []
-        self._files = {Path(file) for file in selection.files or ()}
+        self._files = {config.rootpath / file for file in selection.files or ()}
         self._folders = {folder for file in self._files for folder in file.parents}
         self.user_paths: list[str] = []
         self.narrowed = False

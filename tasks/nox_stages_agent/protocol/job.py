@@ -60,7 +60,7 @@ class StageFilter(NamedTuple):
     user_args: list[str]
     markers: Sequence[str] = ()  # those of all stages, for the census
     colour: bool = False
-    files: Sequence[str] | None = None  # the only ones that this launch collects
+    files: Sequence[str] | None = None  # the only ones that this launch collects; absolute, or from pytest's root
 
 
 class KnownFailure(NamedTuple):
@@ -145,6 +145,7 @@ class Job(NamedTuple):
     preload: Preload | None = None
     isolate: Literal["file", "test"] | None = None
     per_test: PerTest | None = None
+    in_order: bool = False  # `only` runs once, as it stands, in one process or group of ranks
 
 
 def extended(env: Mapping[str, str], extend: Extensions) -> dict[str, str]:

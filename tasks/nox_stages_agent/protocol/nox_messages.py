@@ -136,6 +136,15 @@ class Attempted(NamedTuple):
     ended: float = 0  # in seconds since the order; with `per-test` only
 
 
+class Preceded(NamedTuple):
+    """Comes before an attempt that failed, with what is new since the last one of its process."""
+
+    launch: int
+    worker: str | None
+    tests: Sequence[str]  # in the order in which they ran; the last is the one that failed
+    files: Sequence[str]  # those that the process collected
+
+
 class NeededAllGpus(NamedTuple):
     """A test skipped, or was not collected, with the GPUs that it had declared. It ran with all of them."""
 
@@ -196,6 +205,7 @@ StageEvent = (
     | Census
     | Planned
     | Attempted
+    | Preceded
     | NeededAllGpus
     | CollectionProblem
     | FailuresPrinted

@@ -32,6 +32,7 @@ class Welcome(NamedTuple):
     only_collects: bool = False  # later launches run the tests
     declarations: Declarations | None = None  # to read from each test
     is_packed: bool = False  # the supervisor shares out the machine, so xdist must not
+    in_order: bool = False  # xdist must not share out the tests, nor sort them
     lane: int = 0  # from 1, if other launches may run beside it; it then asks after each test whether to go on
 
 
@@ -93,7 +94,7 @@ class Collected(NamedTuple):
     """Answered by `RunTests`."""
 
     tests: list[CollectedTest]
-    paths: Mapping[str, Sequence[str]] = {}  # for the file in each id, what pytest must collect
+    paths: Mapping[str, Sequence[str]] = {}  # for each file's id, what pytest must collect
 
 
 class RunTests(NamedTuple):

@@ -19,6 +19,8 @@ from nox_stages_agent.supervisor import units
 def plan(job: Job, collected: Sequence[CollectedTest], *, narrowed: bool) -> tuple[list[CollectedTest], str]:
     """The tests to run, and for a shard a digest of what it was cut from."""
     tests, cut = list(collected), ""
+    if job.in_order:
+        return _in_order(job.only or [], collected), cut
     if job.only is not None:
         by_id = {test.id: test for test in collected}
         wanted = _with_what_they_need(_found_again(job.only, list(by_id)), collected)
@@ -52,6 +54,14 @@ def not_reused(job: Job, tests: list[CollectedTest]) -> list[CollectedTest]:
         if due.intersection(group):
             due.update(group)
     return [test for test in tests if test.id in due]
+
+
+def _in_order(wanted: list[str], collected: Sequence[CollectedTest]) -> list[CollectedTest]:
+    """Those that still exist, and no others. An id may be from a run in which xdist had added the test's group."""
+    by_id = {test.id: test for test in collected}
+    own_ids = {alias: test.id for test in collected for alias in test.aliases if alias not in by_id}
+    found = _found_again([own_ids.get(test, test) for test in wanted], list(by_id))
+    return [by_id[test] for test in found if test in by_id]
 
 
 def _found_again(recorded: list[str], collected: list[str]) -> list[str]:

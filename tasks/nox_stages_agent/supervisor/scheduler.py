@@ -14,6 +14,8 @@ outcome is not recorded.
 A launch holds tests of one unit (see `units.py`), and collects only their files. The first launch collects
 everything. Where there may be several units, it runs no test. `batching.py` makes the batches, and
 `packing.py` says when and where each starts.
+
+A job that is `in_order` has one batch, and nothing is run again.
 """
 
 import threading
@@ -42,6 +44,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _PASSING = ("passed", "xpassed", "flaky")
+_FAILED_ONCE = (*BAD, "flaky")
 
 
 def _locked(method: Callable[Concatenate["Scheduler", P], T]) -> Callable[Concatenate["Scheduler", P], T]:
@@ -62,6 +65,9 @@ class _Launch:
         self.collection = Collection([])
         self.given: set[str] = set()
         self.guests_to_retry: set[str] = set()  # they failed in it
+        self.imported: list[str] = []  # the ids of the files that it has collected
+        self.since_failure: dict[str | None, list[str]] = defaultdict(list)  # what each worker has run, guests too
+        self.workers_with_failures: set[str | None] = set()
 
 
 class Scheduler:
@@ -84,7 +90,8 @@ class Scheduler:
         limit = per_test.parallel if per_test and per_test.is_side_by_side else 1
         self._packer = Packer(per_test.gpus if per_test else Gpus(), limit, now)
         self._first_only_collects = units.has_units(job)
-        self._packer.add([] if job.command else [Batch([], serial=self._first_only_collects)])
+        self._own_files = list(job.selection.files) if job.selection and job.selection.files else None
+        self._packer.add([] if job.command else [Batch([], serial=self._first_only_collects, files=self._own_files)])
         self._is_stopped = False
         self._purpose: Purpose = "continue"  # of the batches that wait
         self._round: set[str] = set()  # what is left of it
@@ -99,7 +106,8 @@ class Scheduler:
 
     @_locked
     def configure(self, options: Configured) -> None:
-        self.maxfail, self.pytest_cache, self.narrowed = options.maxfail, options.cache, options.narrowed
+        self.maxfail = 0 if self._job.in_order else options.maxfail
+        self.pytest_cache, self.narrowed = options.cache, options.narrowed
         if options.debugging:
             self._packer.limit = 1
         if options.only_lists:
@@ -226,6 +234,7 @@ class Scheduler:
     def assign(self, number: int, collected: list[CollectedTest], paths: Mapping[str, Sequence[str]]) -> dict[str, int]:
         """Where the launch's first tests stand in its collection, in the order in which they are to run."""
         launch = self._launches[number]
+        launch.imported = list(paths)
         if self.collected is None:
             self._batcher.paths = paths
             self.admit(collected)
@@ -332,6 +341,9 @@ class Scheduler:
         """`reason` says why tests may be left. None means that the stage must not go on."""
         launch = self._launches.pop(number)
         self._packer.finish(number)
+        if self._job.in_order and launch.batch.tests:
+            self.stop()
+            return
         left = self._still_due(launch.batch)
         if reason is None or self.collected is None:
             self.stop()
@@ -376,6 +388,7 @@ class Scheduler:
         has_failed = outcome in BAD and entry is None
         history, number, unit = self._history[test], process[0], self._batcher.unit_of[test]
         launch = self._launches[number]
+        launch.since_failure[process[1]].append(test)
         if self._is_guest(test, launch.batch):
             if has_failed and history.failures_as_guest < self._job.retries:
                 history.failures_as_guest += 1
@@ -405,8 +418,17 @@ class Scheduler:
         if history.gets_all_gpus or skip_reason is not None:
             self._note_mask(test, launch.batch, skip_reason)
         history.outcome = outcome
+        if outcome in _FAILED_ONCE and not self._job.command:
+            self._report_order(process)
         ended = round(self._now(), 3) if self._job.per_test else 0
         self._emit(Attempted(test, number, outcome, duration, results, entry, ended))
+
+    def _report_order(self, process: Process) -> None:
+        number, worker = process
+        launch = self._launches[number]
+        files = [] if worker in launch.workers_with_failures else launch.imported
+        launch.workers_with_failures.add(worker)
+        self._emit(events.Preceded(number, worker, launch.since_failure.pop(worker), files))
 
     def _is_guest(self, test: str, batch: Batch) -> bool:
         if test not in self._batcher.planned:
@@ -503,6 +525,8 @@ class Scheduler:
         if not (due := self._untried()):
             self._round, self._purpose = self._next_round()
             due = [test for test in self._batcher.planned if test in self._round] if self._round else []
+        if self._job.in_order and due:  # the others are there for the last one's sake
+            return [Batch(due, due=len(due), files=self._own_files, needs=self._batcher.needs_of(due[-1]))]
         batches = self._batcher.batches_for(due, self._purpose, is_red=self.is_red)
         if self._packer.limit != 1 and self._job.seed is None:
             # Longest first. Tests of about the same length keep their order, so that they share their fixtures.

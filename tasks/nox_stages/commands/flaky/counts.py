@@ -37,6 +37,9 @@ class Counts:
         if run.problems:
             self._fail(_OUTSIDE_TESTS, run.problems[0].message, run)
 
+    def always_passed(self, test: str) -> bool:
+        return self.tries[test] > self._expected[test] and test not in self.failures
+
     def _fail(self, test: str, message: str, run: Run) -> None:
         line = first_line(message)
         example = self._examples.setdefault((test, _VARYING_PARTS.sub("#", line)), line)

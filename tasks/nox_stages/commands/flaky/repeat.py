@@ -1,19 +1,26 @@
 """`flaky`: repeats tests in their own stage's conditions, and says what the count proves."""
 
 import os
-from contextlib import closing
-from itertools import pairwise
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from itertools import chain, pairwise
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from nox_stages.commands.flaky import rates
+from nox_stages.commands.flaky import rates, spoilers
 from nox_stages.commands.flaky.counts import Counts
+from nox_stages.commands.flaky.spoilers import Failure
 from nox_stages.commands.naming import variants_named
 from nox_stages.plan import selection
 from nox_stages.plan.invocation import Invocation
-from nox_stages.plan.options import PYTEST_OPTIONS_WITH_VALUE
-from nox_stages.plan.plan import SEEDS_PER_HASH_SEED
+from nox_stages.plan.options import PYTEST_OPTIONS_WITH_VALUE, Options
+from nox_stages.plan.plan import SEEDS_PER_HASH_SEED, make_plan
+from nox_stages.plan.wanted import Selection
 from nox_stages.project.project import Project
+from nox_stages.results import order
+from nox_stages.results.record import Run
+from nox_stages.runner.execution import Prepared
 from nox_stages.runner.planning import plan_here
 from nox_stages.runner.runner import Runner
 from nox_stages.runner.standby import Standby
@@ -24,57 +31,131 @@ from nox_stages.util import console, files, locks
 from nox_stages.util.errors import StageError
 from nox_stages.util.progress import show_progress
 from nox_stages.util.text import plural, short_list
+from nox_stages_agent.protocol.job import HIDDEN
+from nox_stages_agent.protocol.known_failures import holders_of
 from nox_stages_agent.protocol.outcomes import BAD
 
+_Failures = dict[Variant, list[Failure]]
 _DEFAULT_TRIES = 30
+_TRIES_BEFORE_SEARCH = 5
+_MOST_SEARCHES = 3
 _USAGE = "nox -s flaky -- tests/test_x.py::test_y --stage-repeat 50"
 
 
-def _repeat_in(
-    invocation: Invocation, variant: Variant, args: list[str], tries: int, counts: Counts, *, may_be_empty: bool
-) -> None:
-    """Repeat tests of one stage. Its retries and known failures are off, as both would hide the failures to count."""
-    project, name = invocation.project, variant.stage
-    stage = replace(
-        project.settings.row(variant, invocation.options.label).stage, retries=0, known_failures=(), min_tests=None
-    )
-    invocation = replace(
-        invocation, options=replace(invocation.options, args=tuple(args), failed=False, affected=False, quick=False)
-    )
-    plan = plan_here(invocation, variant, stage=stage)
-    standby = Standby()
+class _Series:
+    """Runs of one prepared stage, whose logs go into `home`."""
+
+    def __init__(self, runner: Runner, prepared: Prepared, home: Path, counts: Counts) -> None:
+        self._runner, self._prepared, self._home, self._counts = runner, prepared, home, counts
+        self._plan = plan = prepared.context.plan
+        self._per_hash_seed = SEEDS_PER_HASH_SEED if plan.stage.preload else 1
+        self._seed = plan.request.seed
+        if plan.request.options.seed is None:
+            self._seed -= self._seed % self._per_hash_seed
+        self.tests: set[str] = set()  # those that have been repeated
+
+    def repeat(self, tries: int, *, may_be_empty: bool = False) -> None:
+        failed, is_quiet = 0, self._prepared.standby.is_for_series
+        with show_progress(self._plan.name, tries) if is_quiet else nullcontext() as progress:
+            for number in range(tries):
+                folder = self._home / f"seed-{self._seed}"
+                run = self._runner.run_apart(self._prepared, folder, seed=self._seed)
+                if not (self.tests or number):
+                    if may_be_empty and not run.tests:
+                        return
+                    self._check_first(run, folder)
+                self.tests.update(test.id for test in run.tests)
+                self._counts.add(run, self._per_hash_seed)
+                # A cold start may as well have a hash seed of its own.
+                self._seed += 1 if self._prepared.pool.settings else self._per_hash_seed
+                if run.problems or any(test.outcome in (*BAD, "flaky") for test in run.tests):
+                    failed += 1
+                else:
+                    files.remove(folder)
+                if progress:
+                    progress.update(number + 1, f"{failed} failed")
+
+    def _check_first(self, run: Run, folder: Path) -> None:
+        wanted, present = self._plan.request.selection.only or (), set()
+        for test in run.tests:
+            present.update(holders_of(test.id))
+        if missing := [test for test in wanted if test not in present and HIDDEN not in test]:
+            raise StageError(
+                f"{short_list(missing)} was not collected in {self._plan.name}. "
+                f"With --stage-after, give each id as pytest prints it. The logs are in {files.display_path(folder)}."
+            )
+        if not run.tests:
+            console.show(announce.last_output(folder))
+            raise StageError(f"there is nothing to repeat: {run.reason}")
+
+    def unexplained(self, failures: list[Failure]) -> list[Failure]:
+        """The latest recorded failure of each test that has passed all of its repeats."""
+        latest: dict[str, Failure] = {}
+        for failure in failures:
+            if failure.test in self.tests and self._counts.always_passed(failure.test):
+                latest.setdefault(failure.test, failure)
+        return list(latest.values())
+
+    def search(self, failures: list[Failure], options: Options) -> Iterator[spoilers.Result]:
+        for number, failure in enumerate(failures[:_MOST_SEARCHES], 1):
+            yield spoilers.Search(failure, options, self._home / f"search-{number}", self._launch).run()
+        if left := [failure.test for failure in failures[_MOST_SEARCHES:]]:
+            yield spoilers.Result([f"To look for what spoils {short_list(left)}, name fewer tests."], False, False)
+
+    def _launch(self, wanted: Selection, options: Options, folder: Path) -> Run:
+        context = self._prepared.context
+        plan = make_plan(context.place.project, replace(self._plan.request, selection=wanted, options=options))
+        prepared = self._prepared._replace(context=replace(context, plan=plan))
+        return self._runner.run_apart(prepared, folder, seed=options.seed)
+
+
+@contextmanager
+def _series(
+    invocation: Invocation, variant: Variant, tests: list[str], counts: Counts, *, is_quiet: bool
+) -> Iterator[_Series]:
+    """The stage's retries and known failures are off, as both would hide the failures to count."""
+    project, name, options = invocation.project, variant.stage, invocation.options
+    stage = replace(project.settings.row(variant, options.label).stage, retries=0, known_failures=(), min_tests=None)
+    if options.after:
+        if stage.runs_commands:
+            raise StageError(f"{name} runs commands, and --stage-after is for pytest's tests. Leave it out.")
+        request = plan_here(invocation, variant, stage=stage).request
+        plan = make_plan(project, replace(request, selection=spoilers.in_order(options.after, tests)))
+    else:
+        with_tests = replace(options, args=(*tests, *options.args))
+        plan = plan_here(replace(invocation, options=with_tests), variant, stage=stage)
+    standby = Standby(is_for_series=is_quiet)
     runner = Runner(project, plan, invocation.policy, standby)
-    home, lock = (
-        files.make_ignored_folder(project.results) / "flaky" / name,
-        project.work_dir / f"locks/flaky-{name}.lock",
-    )
+    home = files.make_ignored_folder(project.results) / "flaky" / name
+    lock = project.work_dir / f"locks/flaky-{name}.lock"
     with (
         locks.exclusive(lock, f"another Nox that is repeating tests of {name}", stage.timeout),
         closing(standby),
         runner.prepare() as prepared,
-        show_progress(name, tries) as progress,
     ):
         files.remove(home)
-        failed, per_hash_seed = 0, SEEDS_PER_HASH_SEED if stage.preload else 1
-        seed = plan.request.seed - (plan.request.seed % per_hash_seed if invocation.options.seed is None else 0)
-        for number in range(tries):
-            folder = home / f"seed-{seed}"
-            run = runner.run_apart(prepared, folder, seed=seed)
-            if number == 0 and not run.tests:
-                if may_be_empty:
-                    return
-                console.show(announce.last_output(folder))
-                raise StageError(f"there is nothing to repeat: {run.reason}")
-            counts.add(run, per_hash_seed)
-            seed += 1 if prepared.pool.settings else per_hash_seed  # a cold start may as well have its own
-            if run.problems or any(test.outcome in (*BAD, "flaky") for test in run.tests):
-                failed += 1
-            else:
-                files.remove(folder)
-            progress.update(number + 1, f"{failed} failed")
+        yield _Series(runner, prepared, home, counts)
 
 
-def _split_args(invocation: Invocation) -> tuple[dict[Variant, list[str]], list[str]]:
+def _repeat_and_search(
+    series: _Series, tries: int, failures: list[Failure], options: Options, *, may_be_empty: bool
+) -> Iterator[spoilers.Result]:
+    """Unless the user chose the number, one test that has failed before is not kept waiting for all of its repeats."""
+    in_search = replace(options, args=spoilers.without_choice(options.args))
+    first = tries if options.repeat or options.below or not failures else _TRIES_BEFORE_SEARCH
+    series.repeat(first, may_be_empty=may_be_empty)
+    if len(series.tests) > 1 and tries > first:
+        series.repeat(tries - first)
+        first = tries
+    is_explained = False
+    for result in series.search(series.unexplained(failures), in_search):
+        is_explained = result.is_spoiled
+        yield result
+    if series.tests and tries > first and not is_explained:
+        series.repeat(tries - first)
+
+
+def _split_args(invocation: Invocation, failures: _Failures) -> tuple[dict[Variant, list[str]], list[str]]:
     """The named tests by variant, and the arguments for pytest. A session's name means all of its tests."""
     settings = invocation.project.settings
     named, tests, rest = [], [], []
@@ -92,49 +173,66 @@ def _split_args(invocation: Invocation) -> tuple[dict[Variant, list[str]], list[
     if len({variant.stage for variant in by_stage}) < len(by_stage):
         raise StageError("name one variant of a stage at a time, as their failure rates may differ")
     for test in tests:
-        for variant in named or _variants_of(invocation.project, test):
+        for variant in named or _variants_of(invocation.project, test, failures):
             by_stage.setdefault(variant, []).append(test)
     return by_stage, rest
 
 
-def _variants_of(project: Project, test: str) -> list[Variant]:
-    """For each stage that runs the test, the first variant that does."""
+def _variants_of(project: Project, test: str, failures: _Failures) -> list[Variant]:
+    """The variant in which the test failed last. Otherwise, for each stage that runs it, the first that does."""
     path = test.partition("::")[0]
     if message := why_missing(project.root, path):
         raise StageError(message)
     rows = list({row.name: row for row in reversed(selection.rows_containing(project, test))}.values())[::-1]
     if not rows:
         raise StageError(f"{test} belongs to no stage. See the stages' `tests`, and pytest's `testpaths`.")
+    for variant, recorded in failures.items():
+        is_current = any(variant in project.settings.variants(row.name) for row in rows)
+        if is_current and any(order.without_group(failure.test) == test for failure in recorded):
+            return [variant]
     # A file that several stages run goes to the first; markers and folders may split it.
     is_split = os.path.isdir(path) or any(row.stage.marker for row in rows)
     return [row.variant for row in (rows if is_split else rows[:1])]
 
 
-def repeat(invocation: Invocation) -> None:
-    options = invocation.options
+def _tries(options: Options) -> int:
     if options.repeat and options.below:
         raise StageError("--stage-below chooses the number of repeats, so leave out it or --stage-repeat")
-    tries = rates.tries_to_prove(options.below) if options.below else options.repeat or _DEFAULT_TRIES
-    by_stage, rest = _split_args(invocation)
-    if not by_stage:
+    if options.below:
+        return rates.tries_to_prove(options.below)
+    return options.repeat or (1 if options.after else _DEFAULT_TRIES)
+
+
+def repeat(invocation: Invocation) -> None:
+    project, tries = invocation.project, _tries(invocation.options)
+    failures = spoilers.recorded_failures(project, invocation.options.label)
+    by_stage, rest = _split_args(invocation, failures)
+    if not by_stage or (invocation.options.after and not all(by_stage.values())):
         raise StageError(f"name the tests to repeat, as in `{_USAGE}`")
-    counts = Counts()
+    options = replace(invocation.options, args=tuple(rest), failed=False, affected=False, quick=False)
+    invocation = replace(invocation, options=options)
+    counts, results = Counts(), []
     try:
         for variant, tests in by_stage.items():
-            name = invocation.project.settings.session_name(variant)
-            console.say(f"repeating {short_list(tests) or 'the stage'} {plural(tries, 'time')}, as {name} runs it")
+            name, after = project.settings.session_name(variant), short_list(options.after)
+            what = (short_list(tests) or "the stage") + (f" after {after}" if after else "")
+            console.say(f"repeating {what} {plural(tries, 'time')}, as {name} runs it")
             # A path may have no tests for this stage only if another stage was given it too.
             elsewhere = {test for other, theirs in by_stage.items() if other != variant for test in theirs}
             may_be_empty = bool(tests) and elsewhere.issuperset(tests)
-            _repeat_in(invocation, variant, [*tests, *rest], tries, counts, may_be_empty=may_be_empty)
-    finally:  # what was counted before Ctrl-C is still valid
-        for line in counts.lines():
+            recorded = [] if after else failures.get(variant, [])
+            with _series(invocation, variant, tests, counts, is_quiet=not after or tries > 1) as series:
+                for result in _repeat_and_search(series, tries, recorded, options, may_be_empty=may_be_empty):
+                    results.append(result)
+    finally:  # what was found before Ctrl-C is still valid
+        for line in chain(counts.lines(), *(result.lines for result in results)):
             console.show(line)
-    if counts.failures:
-        logs = files.display_path(invocation.project.results / "flaky")
+    logs = files.display_path(project.results / "flaky")
+    if spoiled := sum(result.is_spoiled for result in results):
+        raise StageError(f"found what spoils {plural(spoiled, 'test')}. The logs are in {logs}.")
+    if failed := len(counts.failures) + sum(result.has_failed for result in results):
         raise StageError(
-            f"{plural(len(counts.failures), 'test')} failed at least once. The logs are in {logs}, "
-            "and `--stage-seed` repeats a seed."
+            f"{plural(failed, 'test')} failed at least once. The logs are in {logs}, and `--stage-seed` repeats a seed."
         )
     if not any(counts.tries.values()):
         raise StageError("no test was executed, so nothing was measured. Check the names, and why they skip.")

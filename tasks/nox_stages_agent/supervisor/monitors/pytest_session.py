@@ -136,14 +136,14 @@ class PytestMonitor(Monitor):
             self.reach("collection")
         maxfail = None if scheduler.collected is None or not scheduler.maxfail else scheduler.failures_left
         # Cutting a launch of retries short would leave some untried.
-        if job.ranks or self.lane or batch.purpose != "continue":
+        if job.ranks or self.lane or job.in_order or batch.purpose != "continue":
             maxfail = 0
         mpi_size = job.ranks if job.check_mpi else 0
         welcome = messages.Welcome(bool(job.ranks), maxfail, batch.serial, self.group.chosen_port, mpi_size)
         if not batch.tests and units.has_units(job):
             welcome = welcome._replace(only_collects=True, declarations=job.per_test and job.per_test.declarations)
         is_packed = job.per_test is not None and (job.per_test.has_sizes or job.per_test.parallel is not None)
-        process.send(welcome._replace(lane=self.lane, is_packed=is_packed))
+        process.send(welcome._replace(lane=self.lane, is_packed=is_packed, in_order=job.in_order))
 
     def _on_configured(self, process: PytestProcess, options: messages.Configured) -> None:
         self.scheduler.configure(options)
