@@ -458,3 +458,16 @@ def test_tox_lines_follow_the_images_python(project):
     project.write({"pyproject.toml": project.read("pyproject.toml").replace("\ntest = ", "\nunused = ")})
     project.nox("-s", "e2e")
     assert project.outcomes("e2e") == {"test_one": "passed"}
+
+
+def test_a_spoiler_is_found_in_the_container(project):
+    tests = """
+        import os, calc
+        def test_spoils():
+            calc.spoiled = any(map(os.path.exists, ["/run/.containerenv", "/.dockerenv"]))
+        def test_victim():
+            assert not getattr(calc, "spoiled", False)
+    """
+    project.make({"tests/e2e/test_it.py": tests}, stage(project)).nox("-s", "e2e", ok=False)
+    output = project.nox("-s", "flaky", "--", "tests/e2e/test_it.py::test_victim", "--stage-repeat=1", ok=False)
+    assert "is spoiled by tests/e2e/test_it.py::test_spoils" in output

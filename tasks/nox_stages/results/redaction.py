@@ -10,8 +10,7 @@ from nox_stages_agent.redact import Redactor
 
 # Names and digests that later calls look things up by. They come from the project, and never from a test's output.
 _VERBATIM: dict[type[Struct], str] = {
-    Run: "id id_parts version stage session started cut selection file_names timeline processes schedule census "
-    "orders",
+    Run: "id id_parts version stage session started cut selection file_names timeline processes schedule census orders",
     TestResult: "logs",
     Problem: "logs",
     Attempt: "file",

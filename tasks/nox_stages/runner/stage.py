@@ -29,6 +29,7 @@ from nox_stages.util import console, fingerprint
 from nox_stages.util.errors import Skipped, StageError, describe_os_error
 from nox_stages.util.progress import show_progress
 from nox_stages_agent.protocol.identity import file_of
+from nox_stages_agent.protocol.job import HIDDEN
 
 if TYPE_CHECKING:
     from nox_stages.affected.recording import Recording
@@ -225,7 +226,7 @@ def _how_to_find_spoiler(run: Run, test: str, plan: Plan) -> list[str]:
     # pytest's ids start from its rootdir, and arguments from the project's folder.
     from_roots = (posixpath.normpath(posixpath.join(top, file_of(test))) for top in (".", plan.stage.cwd))
     path = next((path for path in from_roots if os.path.exists(path)), None)
-    if path is None or plan.stage.source:
+    if path is None or plan.stage.source or HIDDEN in test:
         return []
     args = [path + order.without_group(test).removeprefix(file_of(test)), *["--stage-host"] * run.inputs.host]
     command = store.command_for("flaky", label=run.inputs.label, args=tuple(args))

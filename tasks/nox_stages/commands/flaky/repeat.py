@@ -31,6 +31,7 @@ from nox_stages.util import console, files, locks
 from nox_stages.util.errors import StageError
 from nox_stages.util.progress import show_progress
 from nox_stages.util.text import plural, short_list
+from nox_stages_agent.protocol.identity import file_of
 from nox_stages_agent.protocol.job import HIDDEN
 from nox_stages_agent.protocol.known_failures import holders_of
 from nox_stages_agent.protocol.outcomes import BAD
@@ -109,6 +110,14 @@ class _Series:
         return self._runner.run_apart(prepared, folder, seed=options.seed)
 
 
+def _check_files(cwd: Path, test: str, after: tuple[str, ...]) -> None:
+    """Nothing else would miss a file that is only to be imported. All ids start from the same folder."""
+    root = next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / file_of(test))), None)
+    for file in map(file_of, after):
+        if root and not os.path.isfile(root / file):
+            raise StageError(why_missing(root, file) or f"--stage-after takes a test or a file, and {file} is a folder")
+
+
 @contextmanager
 def _series(
     invocation: Invocation, variant: Variant, tests: list[str], counts: Counts, *, is_quiet: bool
@@ -121,6 +130,7 @@ def _series(
             raise StageError(f"{name} runs commands, and --stage-after is for pytest's tests. Leave it out.")
         request = plan_here(invocation, variant, stage=stage).request
         plan = make_plan(project, replace(request, selection=spoilers.in_order(options.after, tests)))
+        _check_files(plan.cwd, tests[0], options.after)
     else:
         with_tests = replace(options, args=(*tests, *options.args))
         plan = plan_here(replace(invocation, options=with_tests), variant, stage=stage)

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from launches import job
 from nox_stages_agent.protocol.identity import CollectedTest, file_of
-from nox_stages_agent.protocol.nox_messages import Attempted, Planned, StageProblem
+from nox_stages_agent.protocol.nox_messages import Attempted, Planned, Preceded, StageProblem
 from nox_stages_agent.protocol.outcomes import RankResult
+from nox_stages_agent.protocol.pytest_messages import Configured
 from nox_stages_agent.supervisor.scheduler import Scheduler
 
 
@@ -237,3 +238,35 @@ def test_whatever_happens_the_launches_come_to_an_end_with_every_test_tried(data
         assert stage.scheduler.completed[stage.launch - 1]
         assert stage.launch < 40
     assert {attempt.test[-1] for attempt in stage.said(Attempted)} == set("abcd")
+
+
+def test_a_failure_comes_with_what_its_worker_ran_since_the_last():
+    stage = Stage("abcdef")
+    stage.collect()
+    for name, worker in zip("abcdef", "010010", strict=True):
+        outcome = "failed" if name in "cef" else "skipped" if name == "a" else "passed"
+        stage.scheduler.record(f"t.py::{name}", (1, worker), 0, [RankResult(outcome)])
+    said = [(event.worker, "".join(test[-1] for test in event.tests), event.files) for event in stage.said(Preceded)]
+    assert said == [("0", "ac", ["t.py"]), ("1", "be", ["t.py"]), ("0", "df", [])]
+
+
+def in_order(names, tests="abcde", **fields):
+    return Stage(tests, only=[f"t.py::{name}" for name in names], in_order=True, **fields)
+
+
+def test_tests_in_order_run_once_whatever_the_seed_the_shard_and_their_outcomes():
+    stage = in_order("dxbea", seed=3, shard=[1, 2], durations={})
+    stage.scheduler.configure(Configured(maxfail=1))
+    assert stage.run(d="failed", e="skipped") == "dbea"
+    assert stage.is_over and not stage.said(StageProblem)
+
+
+def test_tests_in_order_get_no_second_process():
+    stage = in_order("cba")
+    stage.run(b="crashed")
+    assert stage.is_over and [attempt.test for attempt in stage.said(Attempted)] == ["t.py::c", "t.py::b"]
+
+
+def test_tests_in_order_bring_no_others_and_may_have_their_xdist_group():
+    tests = [chained("a"), chained("b"), CollectedTest("t.py::c", aliases=["t.py::c@gpu"])]
+    assert in_order(["c@gpu", "b"], tests).run() == "cb"
