@@ -1,5 +1,6 @@
 site_name: nox-stages
 theme: readthedocs
+extra_css: [manual.css]
 validation:  # under --strict, each of these fails the build
   omitted_files: warn
   absolute_links: warn
