@@ -8,14 +8,15 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from installed import install
-from speed import ml, packing, peers, scale
+from speed import failed_rank, ml, packing, peers, scale, sizes
 from speed.timing import Bench
 
+MODULES = (peers, sizes, ml, failed_rank, packing, scale)
 TOOLS = ("nox", "uv", "coverage", "tox", "tox-uv", "hatch")
 
 
 def main():
-    names = [case.__name__ for module in (peers, ml, packing, scale) for case in module.CASES]
+    names = [case.__name__ for module in MODULES for case in module.CASES]
     parser = argparse.ArgumentParser(prog="nox -s benchmark --")
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=5)
@@ -31,7 +32,7 @@ def main():
             f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
             f"Python {platform.python_version()}, {', '.join(versions)}"
         )
-        for module in (peers, ml, packing, scale):
+        for module in MODULES:
             chosen = [case for case in module.CASES if case.__name__ in (options.cases or names)]
             if chosen:
                 print(f"\n{module.HEADER}")

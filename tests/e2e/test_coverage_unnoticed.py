@@ -198,3 +198,15 @@ def test_code_that_a_plugin_runs_while_pytest_starts_is_measured(make, load):
     project.nox("-s", "unit", "coverage-report")
     assert project.covered() == {"one", "two"}
     assert 1 in project.report()["files"]["src/calc/__init__.py"]["executed_lines"]
+
+
+@pytest.mark.parametrize(
+    "hook", ["", "def pytest_collect_file(file_path):\n    file_path.suffix == '.json' and calc.two()"]
+)
+def test_a_walk_through_data_loses_no_coverage(make, hook):
+    files = {"tests/conftest.py": f"import calc\n{hook}\n", "tests/data/more/a.json": "", "tests/test_it.py": PASSING}
+    project = make(files)
+    project.nox("-s", "unit", "coverage-report")
+    executed = project.report()["files"]["src/calc/__init__.py"]["executed_lines"]
+    assert (2 in executed, 6 in executed) == (True, bool(hook))
+    assert "gaps" not in project.run("unit")["coverage"]

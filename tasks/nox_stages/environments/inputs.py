@@ -130,6 +130,20 @@ class LastBuild(msgspec.Struct, frozen=True, kw_only=True):
     observations: dict[str, Observation] = {}  # by folder, from the project
 
 
+def listing_for_build(project: Project, last: LastBuild) -> list[str]:
+    """Data folders are left out where the last build was seen to have nothing to do with them."""
+    listing, data = tree.listing_and_data(project)
+    seen, paths = last.observations.get("."), [folder.path for folder in data]
+    is_unconcerned = (
+        seen is not None
+        and not seen.ran_programs
+        and bool(last.packaged)
+        and not any(sources.is_under(path, last.packaged) for path in paths)
+        and not any(sources.is_under(path, paths) for path in (*seen.read, *last.packaged))
+    )
+    return listing if is_unconcerned or not data else tree.full_listing(project)
+
+
 def builds(
     installer: Installer, project: Project, plan: InstallPlan, last: LastBuild, outputs: Collection[str]
 ) -> list[sources.Build]:
@@ -139,7 +153,7 @@ def builds(
         found.append(
             sources.Build(
                 project=project,
-                listing=tree.listing(project),
+                listing=listing_for_build(project, last),
                 packaged=last.packaged,
                 editable=plan.settings.mode == "editable",
                 observation=last.observations.get("."),

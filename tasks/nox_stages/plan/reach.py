@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from nox_stages.plan import selection
-from nox_stages.project import tree
+from nox_stages.project import data_folders, tree
 from nox_stages.project.helper_modules import is_helper
 from nox_stages.project.project import Project
 from nox_stages.project.pytest_config import PytestConfig
@@ -35,12 +35,12 @@ def test_files(project: Project) -> list[str]:
         config = selection.pytest_settings(project, row)
         for top in (*(row.stage.tests or ()), *selection.testpaths(project, row), "tests", "test"):
             configs.setdefault(os.path.normpath(top), config)
-    found = set()
+    found, data = set(), data_folders.without_code(project)
     for top, config in configs.items():
         if top.startswith("..") or os.path.isabs(top):
             continue
         patterns = [pattern for pattern in config.python_files if pattern.strip("./")]
-        for name in tree.walk(project.root, top):
+        for name in tree.walk(project.root, top, data):
             if not name.endswith(".py") or name in found:
                 continue
             file = PurePosixPath(name)

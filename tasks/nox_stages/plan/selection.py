@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from glob import glob
 from pathlib import Path
 
-from nox_stages.project import pytest_config, tree
+from nox_stages.project import data_folders, pytest_config, tree
 from nox_stages.project.project import RESULTS, Project
 from nox_stages.project.pytest_config import PytestConfig
 from nox_stages.settings.load import DEFAULT_STAGES
@@ -146,7 +146,7 @@ def _has_tests(project: Project, row: Row) -> bool:
     roots = [
         root for root in tests.paths or testpaths(project, row) if not any(_contains(path, root) for path in claimed)
     ]
-    skipped = frozenset(Path(path).as_posix() for path in claimed)
+    skipped = data_folders.without_code(project).union(Path(path).as_posix() for path in claimed)
     found = (path for root in roots for path in tree.walk(project.root, root, skipped, through_links=True))
     is_named = any(
         (project.root / root).is_file() or not _contains(str(project.root), str(project.root / root)) for root in roots

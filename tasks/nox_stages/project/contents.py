@@ -2,23 +2,24 @@
 
 import os
 import stat
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from nox_stages.project import tree
+from nox_stages.project import data_folders, tree
+from nox_stages.project.data_folders import DataFolder
 from nox_stages.project.file_kinds import is_noise, may_be_read
 from nox_stages.project.project import Project
-from nox_stages.util import files, fingerprint
+from nox_stages.util import background, files, fingerprint
 from nox_stages.util.fingerprint import Fingerprint
 
 COMPILED = (".so", ".pyd")
 CODE = (".py", *COMPILED)
 _LARGEST_READ = 32 * files.MEGABYTE
 _DATA_BUDGET, _COST_OF_OPENING = 100 * files.MEGABYTE, 20_000
-_COARSEST_TICK_NS = 2 * 10**9
 
 
 class Contents(msgspec.Struct, frozen=True):
@@ -38,6 +39,30 @@ class Contents(msgspec.Struct, frozen=True):
         return self.own == other.own and not any(name.endswith(CODE) for name in changed)
 
 
+class _DataCheck:
+    """Looks at each file of the data folders once, while the tests run."""
+
+    def __init__(self, project: Project, folders: list[DataFolder]) -> None:
+        self.folders = folders
+        self._states: list[str] = []
+        self._thread: threading.Thread | None = None
+        if folders:
+            with suppress(OSError):
+                began = data_folders.now(project)
+                self._thread = background.when_idle(lambda: self._check(project, began))
+
+    def _check(self, project: Project, began: int) -> None:
+        found = [data_folders.state(project, folder) for folder in self.folders]
+        # A test may have read a file before it changed. A later change shows in the next run's digest.
+        if all(latest < began for _, latest in found):
+            self._states = [digest for digest, _ in found]
+
+    def result(self) -> list[str]:
+        if self._thread:
+            self._thread.join(600)
+        return self._states
+
+
 class Scanner:
     """It reads a file again only if the file's size or its own change time differ from the last time."""
 
@@ -45,6 +70,8 @@ class Scanner:
         """A data file that is not read goes by its size and times, so it counts as changed once it is touched."""
         self._project = project
         self._cache = project.work_dir / "digests"
+        self._reads_all_data = reads_all_data
+        self._data: _DataCheck | None = None
         self._budget = float("inf") if reads_all_data else _DATA_BUDGET
         self._known: dict[bytes, Fingerprint] = {}
         self._first_mtimes: dict[str, int] = {}
@@ -57,11 +84,13 @@ class Scanner:
 
     def scan(self) -> Contents:
         project = self._project
-        listing = tree.listing(project)
+        listing, data = (tree.full_listing(project), []) if self._reads_all_data else tree.listing_and_data(project)
+        self._data = self._data or _DataCheck(project, data)
         own = [name for name in listing if not is_noise(name)]
         if any(name.endswith(".log") for name in listing):  # one that is committed is data
             own += filter(None, (tree.git(project.root, "ls-files", "-z", "--", "*.log") or "").split("\0"))
-        listed = tree.git(project.root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        excludes = ["--exclude-standard", "--", ".", *(f":(exclude){folder.path}" for folder in data)]
+        listed = tree.git(project.root, "ls-files", "-z", "--others", "--ignored", "--directory", *excludes)
         # git also names a folder in which every file is ignored, such as one that holds only Nox's.
         nox_folder = Path(os.path.relpath(project.nox_folder, project.root)).as_posix() + "/"
         ignored = [
@@ -70,6 +99,13 @@ class Scanner:
             if name and not (is_noise(name) or name.startswith(nox_folder) or nox_folder.startswith(name))
         ]
         return Contents(self.digests(own), self.digests(ignored), frozenset(self.touched))
+
+    def with_data(self, digest: str) -> str:
+        """Adds to a digest of `Contents` what the data folders held at the first scan. Empty if that is not known."""
+        if not (digest and self._data and self._data.folders):
+            return digest
+        states = self._data.result()
+        return fingerprint.of_value([digest, states]) if states else ""
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         """A name may be an absolute path. A file that is missing or cannot be read is left out."""
@@ -96,8 +132,7 @@ class Scanner:
             self.touched.add(name)
         key = os.fsencode(path + link)
         known = self._known.get(key)
-        # A second edit within one tick of the file system's clock would leave the time as it is.
-        is_settled = status.st_ctime_ns < self._cached_at - _COARSEST_TICK_NS
+        is_settled = status.st_ctime_ns < self._cached_at - data_folders.COARSEST_TICK_NS
         if not (known and is_settled and (known.ctime_ns, known.size) == (status.st_ctime_ns, status.st_size)):
             known = self._known[key] = Fingerprint(status.st_ctime_ns, status.st_size, self._read(path, status))
             self._has_news = True

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from nox_stages.project import data_folders
+from nox_stages.project.data_folders import DataFolder
 from nox_stages.project.project import RESULTS, Project
 from nox_stages.util import process
 
@@ -65,18 +67,43 @@ def walk(
         yield from (prefix + name for name in sorted(names))
 
 
-def listing(project: Project) -> list[str]:
-    """The project's own files: those that git does not ignore, else all that look like source."""
+def _listed(project: Project, skipped: list[str]) -> tuple[list[str], list[str]]:
+    """The tracked files, and the untracked ones outside the `skipped` folders."""
     root = project.root
-    nox_folder = Path(os.path.relpath(project.nox_folder, root)).as_posix()
-    excludes = ["--exclude-standard", f"--exclude=/{nox_folder}", "--exclude=/build"]
-    tracked = git(root, "ls-files", "-z", "--cached", "--others", *excludes)
-    if not tracked:
-        return list(walk(root, skip=frozenset([nox_folder])))
-    found: list[str] = []
-    for path in filter(None, tracked.split("\0")):
+    skipped = [Path(os.path.relpath(project.nox_folder, root)).as_posix(), *skipped]
+    excludes = ["--exclude-standard", "--exclude=/build", *(f"--exclude=/{folder}" for folder in skipped)]
+    tagged = git(root, "ls-files", "-z", "-t", "--cached", "--others", *excludes)
+    if not tagged:
+        return [], list(walk(root, skip=frozenset(skipped)))
+    tracked: list[str] = []
+    untracked: list[str] = []
+    for line in filter(None, tagged.split("\0")):
+        path, found = line[2:], untracked if line[0] == "?" else tracked
         if "__pycache__" in path or ".egg-info/" in path:
             continue
         is_repository = "." not in path.rpartition("/")[2] and (root / path).is_dir()  # a submodule
-        found += walk(root, path.rstrip("/")) if is_repository else [path]
-    return found
+        found += walk(root, path.rstrip("/"), frozenset(skipped)) if is_repository else [path]
+    return tracked, untracked
+
+
+def full_listing(project: Project) -> list[str]:
+    """The project's own files: those that git does not ignore, else all that look like source."""
+    tracked, untracked = _listed(project, [])
+    return untracked + tracked
+
+
+def listing_and_data(project: Project) -> tuple[list[str], list[DataFolder]]:
+    """The same, with nothing but the code of folders that hold thousands of untracked files; and those folders."""
+    folders = data_folders.known(project)
+    tracked, untracked = _listed(project, [folder.path for folder in folders])
+    folders = data_folders.discover(project, untracked, folders)
+    if not folders:
+        return untracked + tracked, []
+    prefixes = tuple(f"{folder.path}/" for folder in folders)
+    code = {os.fsdecode(name) for folder in folders for name in folder.code}.difference(tracked)
+    code -= ignored(project.root, sorted(code)) if code else set()
+    return [*(name for name in untracked if not name.startswith(prefixes)), *sorted(code), *tracked], folders
+
+
+def listing(project: Project) -> list[str]:
+    return listing_and_data(project)[0]

@@ -129,7 +129,8 @@ class _StageRun:
                 results = replace(execution.results, stopped=_describe(error))
                 interruption = error if isinstance(error, KeyboardInterrupt) else None
             at_end = self._scanner.scan()
-            results = _with_files(results, contents, at_end, is_changed=bool(recording and recording.has_changes))
+            is_changed = bool(recording and recording.has_changes)
+            results = _with_files(results, self._scanner, contents, at_end, is_changed=is_changed)
             run = self._store(results)
             self._learn(prepared, execution, recording, run, contents, at_end)
             if interruption:
@@ -194,13 +195,14 @@ class _StageRun:
             note_failures(self._evidence_file, run)
 
 
-def _with_files(results: Results, at_start: Contents, at_end: Contents, *, is_changed: bool) -> Results:
+def _with_files(
+    results: Results, scanner: Scanner, at_start: Contents, at_end: Contents, *, is_changed: bool
+) -> Results:
     """`is_changed` tells of a file that only the evidence knows, such as one outside the project."""
     files = "" if is_changed else at_start.digest
     files_left = at_end.digest if at_start.differs_only_in_output(at_end) else ""  # or who knows what the tests saw
-    return replace(
-        results, run=replace(results.run, inputs=replace(results.run.inputs, files=files, files_left=files_left))
-    )
+    inputs = replace(results.run.inputs, files=scanner.with_data(files), files_left=scanner.with_data(files_left))
+    return replace(results, run=replace(results.run, inputs=inputs))
 
 
 def _describe(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""The private names of pytest, and of the packages that the plugin meets there: xdist, pytest-cov and torch."""
+"""The private names of pytest, and of the packages that the plugin meets there: xdist and pytest-cov."""
 
 import os
 import sys
@@ -89,10 +89,3 @@ def worker_status(node: Any) -> int | None:
     with suppress(Exception):
         return int(node.gateway._io.popen.wait(timeout=2))
     return None
-
-
-def check_torch() -> None:
-    """For ranks in lockstep, which must know whether a test has left their collectives out of step."""
-    if c10d := sys.modules.get("torch.distributed.distributed_c10d"):
-        version = str(sys.modules["torch"].__version__)
-        require("torch", version, c10d, "GroupMember", "ProcessGroup._get_sequence_number_for_group")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from nox_stages_agent.compat import require
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -11,6 +13,13 @@ if TYPE_CHECKING:
 _C10D = "torch.distributed.distributed_c10d"
 # NCCL has a record of its own. gloo writes to the general one.
 _DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
+
+
+def check() -> None:
+    """For ranks in lockstep, which must know whether a test has left their collectives out of step."""
+    if c10d := sys.modules.get(_C10D):
+        version = str(sys.modules["torch"].__version__)
+        require("torch", version, c10d, "GroupMember", "ProcessGroup._get_sequence_number_for_group")
 
 
 def default_group() -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 
 import pytest
 
-from nox_stages_agent.compat import Unsupported, pytest_internals
-from nox_stages_agent.plugin import collection, needs, options, timeouts
+from nox_stages_agent.compat import Unsupported, pytest_internals, torch_internals
+from nox_stages_agent.plugin import collection, data_folders, needs, options, timeouts
 from nox_stages_agent.plugin.census import CensusTaker
 from nox_stages_agent.plugin.link import SupervisorLink
 from nox_stages_agent.plugin.outcomes import describe, describe_error, printable
@@ -114,7 +114,8 @@ class Reporter:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Wrapper:
-        result = yield
+        with data_folders.untraced(collector, self._process):
+            result = yield
         if result.excinfo:
             return
         report: pytest.CollectReport = result.get_result()
@@ -183,7 +184,7 @@ class Reporter:
         try:
             pytest_internals.check(session)
             if self._lockstep:
-                pytest_internals.check_torch()
+                torch_internals.check()
         except Unsupported as error:
             self._refuse(f"{error}.")
 

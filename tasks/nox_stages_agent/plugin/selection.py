@@ -34,6 +34,8 @@ class Selector:
         self._others = [StageTests([*map(_absolute, tests.paths)], tests.marker) for tests in selection.others]
         whole = [path for tests in self._others if tests.marker is None for path in tests.paths]
         self._excluded = [*map(_absolute, selection.never), *whole]
+        starts = (os.path.normcase(excluded).rstrip(os.sep) for excluded in self._excluded)
+        self._excluded_starts = tuple(start + end for start in starts for end in (os.sep, "::", "["))
         self._excludes_ids = any("::" in excluded for excluded in self._excluded)
         self._roots: list[str] = []
         self._files = {config.rootpath / file for file in selection.files or ()}
@@ -88,7 +90,8 @@ class Selector:
         return [root for root in self._roots if _within(_absolute(root), _absolute(given))]
 
     def ignores(self, path: str) -> bool:
-        return any(_within(path, excluded) for excluded in self._excluded)
+        """pytest asks about every file that it comes across, so this is `_within` for all of them at once."""
+        return (os.path.normcase(path) + os.sep).startswith(self._excluded_starts)
 
     def is_for_another_launch(self, path: str) -> bool:
         """Whether this launch collects only some files, and a path or test id does not lead to any of them."""

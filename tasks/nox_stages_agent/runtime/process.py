@@ -226,6 +226,10 @@ class Process:
                 if self._meter.restore_earlier_tracer():
                     self.note_gap("was not measured: it has a trace function of its own")
 
+    def pause_tracing(self) -> None:
+        if self._meter and not self.usage:
+            self.startup.pause(self._meter)
+
     def scope(self) -> str:
         return self._meter.scope() if self._meter else ""
 

@@ -36,8 +36,13 @@ class PytestStartup:
         """
         if self._importing and "nox_stages_agent" in os.environ.get("PYTEST_PLUGINS", ""):
             loaded = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(os))
-            if not any(isinstance(name, str) and _is_measured(name, meter) for name in loaded) and meter.pause():
-                self._paused = meter
+            if not any(isinstance(name, str) and _is_measured(name, meter) for name in loaded):
+                self.pause(meter)
+
+    def pause(self, meter: Meter) -> None:
+        """Until `resume_tracing`, a new thread, or the import of a measured file."""
+        if not self._paused and meter.pause():
+            self._paused = meter
 
     def resume_tracing(self) -> None:
         meter, self._paused = self._paused, None

@@ -14,7 +14,7 @@ import coverage
 import pytest
 
 import machine
-from nox_stages_agent.compat import Unsupported, pytest_internals, stdlib
+from nox_stages_agent.compat import Unsupported, pytest_internals, stdlib, torch_internals
 from projects import PASSING, REPOSITORY
 
 MEASURE = """
@@ -100,7 +100,7 @@ def test_torch(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(__version__="9.0"))
     monkeypatch.setitem(sys.modules, "torch.distributed.distributed_c10d", c10d)
     with pytest.raises(Unsupported, match=r"torch 9\.0, which has no `ProcessGroup\._get_sequence_number_for_group`"):
-        pytest_internals.check_torch()
+        torch_internals.check()
 
 
 @pytest.mark.parametrize(("owner", "name"), [(_thread, "RLock"), (_thread, "_local"), (stdlib.signal, "getsignal")])
