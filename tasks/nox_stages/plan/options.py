@@ -89,10 +89,10 @@ STAGES = "the stages"
 _RUNNING = (STAGES, "explain", "flaky", "replay", "watch")
 # The sessions that take each option.
 _TAKEN_BY = {
-    "env": (*_RUNNING, "doctor", "install"),
-    "label": (*_RUNNING, "doctor", "install", "ci-prepare"),
-    "host": (*_RUNNING, "doctor", "install"),
-    "seed": _RUNNING,
+    "env": (*_RUNNING, "shell", "doctor", "install"),
+    "label": (*_RUNNING, "shell", "doctor", "install", "ci-prepare"),
+    "host": (*_RUNNING, "shell", "doctor", "install"),
+    "seed": (*_RUNNING, "shell"),
     "shard": (STAGES, "explain", "flaky", "watch"),
     "affected": (STAGES, "explain", "watch"),
     "quick": (STAGES, "explain"),

@@ -15,6 +15,7 @@ from nox_stages.plan.variables import BLOCKED_PATTERNS
 from nox_stages.runner import per_test
 from nox_stages.runner.command import stage_command
 from nox_stages.util import console
+from nox_stages_agent.protocol.interactive import TERMINAL_VARIABLE
 from nox_stages_agent.protocol.job import PLUGIN, Entry, Job, KnownFailure, Preload
 
 
@@ -32,6 +33,12 @@ def variables(context: StageContext) -> dict[str, str]:
     if sys.stdout.isatty() or "COLUMNS" in os.environ:  # pytest cannot measure a terminal through a pipe
         env.setdefault("COLUMNS", str(shutil.get_terminal_size().columns))
     return env
+
+
+def unset_variables(plan: Plan) -> list[str]:
+    """An image's own variables stay, apart from those that would change what runs."""
+    removed = [name for name, value in plan.request.resource_variables.items() if value is None]
+    return [*removed, *(name for name in BLOCKED_PATTERNS if not name.startswith("PYTHON"))]
 
 
 def _entry(context: StageContext, launcher_place: Place) -> Entry | None:
@@ -59,10 +66,11 @@ def build(
     env, prepend = variables(context), search_paths(context)
     if not stage.runs_commands:
         env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), PLUGIN]))
+        if os.isatty(0) and sys.stdout.isatty():
+            env[TERMINAL_VARIABLE] = "1"
     if environment.activation.hook_on_pythonpath:
         prepend["PYTHONPATH"] = place.inside(place.agent / "hook")
     launcher = launchers.of(stage)
-    removed = [name for name, value in plan.request.resource_variables.items() if value is None]
     from_settings = {name for name, variable in plan.variables.items() if not variable.from_shell}
     extend = plan.extensions(place.inside)
     entry = _entry(context, launcher_place)
@@ -76,8 +84,7 @@ def build(
         cwd=place.inside(plan.cwd),
         env=env,
         fixed_env=[name for name in env if name == "PYTEST_PLUGINS" or name in from_settings] + list(extend),
-        # An image's own variables stay, apart from those that would change what runs.
-        unset=[*removed, *(name for name in BLOCKED_PATTERNS if not name.startswith("PYTHON"))],
+        unset=unset_variables(plan),
         prepend=prepend,
         extend=extend,
         work=place.inside(work),

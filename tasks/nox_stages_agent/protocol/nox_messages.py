@@ -6,6 +6,7 @@ The supervisor sends `Alive`, takes one order, reports on it, and ends with `Don
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from nox_stages_agent.protocol.interactive import RunShell
 from nox_stages_agent.protocol.job import Extensions, Job
 from nox_stages_agent.protocol.needs import Needs
 from nox_stages_agent.protocol.outcomes import Outcome, RankResult
@@ -41,7 +42,7 @@ class KeepWarm(NamedTuple):
     folder: str  # in which to make one of its own
 
 
-Task = RunStage | RunTool | Hold | KeepWarm
+Task = RunStage | RunTool | RunShell | Hold | KeepWarm
 
 
 class Order(NamedTuple):

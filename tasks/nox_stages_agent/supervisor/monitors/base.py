@@ -19,6 +19,7 @@ from nox_stages_agent.supervisor.scheduler import Scheduler
 
 GRACE_SECONDS = 5  # for the other ranks, once one has failed
 _OUTPUT_TAIL = 8000
+_CRASH_TAIL = 100_000  # a dying Python's report lists every frame and extension module, after the part that matters
 _ENDINGS = {"crashed": "crashed", "timeout": "timed out"}
 
 
@@ -101,13 +102,16 @@ class Monitor(ABC):
             self.spent[name] = self.spent.get(name, Spent(name))._replace(peak_memory=ended.peak_memory)
 
     def note_output(self, rank: int, data: bytes) -> None:
-        self._tails[rank] = (self._tails.get(rank, b"") + data[-_OUTPUT_TAIL:])[-_OUTPUT_TAIL:]
+        self._tails[rank] = (self._tails.get(rank, b"") + data[-_CRASH_TAIL:])[-_CRASH_TAIL:]
 
     def forget_output(self, rank: int) -> None:
         self._tails.pop(rank, None)
 
     def last_output(self, rank: int) -> str:
-        return self._tails.get(rank, b"").decode(errors="replace")
+        tail = self._tails.get(rank, b"")
+        report = max(tail.rfind(b"Fatal Python error: "), tail.rfind(b"Windows fatal exception: "))
+        end = report if report >= 0 else len(tail)
+        return tail[max(0, end - _OUTPUT_TAIL) :].decode(errors="replace")
 
     def on_rank(self, rank: int, result: RankResult) -> RankResult:
         return result._replace(rank=rank) if self.job.ranks else result
