@@ -9,12 +9,13 @@ from nox_stages_agent.protocol.outcomes import BAD
 _ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
-    def escaped(value: str) -> str:
-        return _ILLEGAL_IN_XML.sub(lambda found: f"#x{ord(found[0]):02X}", value)
+def _escaped(value: str) -> str:
+    return value if value.isprintable() else _ILLEGAL_IN_XML.sub(lambda found: f"#x{ord(found[0]):02X}", value)
 
-    element = SubElement(parent, tag, {name: escaped(value) for name, value in attributes.items()})
-    element.text = escaped(text) or None
+
+def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
+    element = SubElement(parent, tag, {name: _escaped(value) for name, value in attributes.items()})
+    element.text = _escaped(text) or None
     return element
 
 

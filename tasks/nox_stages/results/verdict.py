@@ -15,6 +15,8 @@ def combine_attempts(test: str, attempts: Sequence[Attempt]) -> TestResult:
     """Combine a test's attempts into its result. A retry never turns a failure into a skip."""
     if not attempts:
         return TestResult(id=test, outcome="not-run", duration=0)
+    if len(attempts) == 1 and attempts[0].outcome == "passed":  # most are, and this is quicker
+        return TestResult(id=test, outcome="passed", duration=attempts[0].duration, message=attempts[0].message)
     # Under `--dist=each` one launch reports a test several times.
     newest = max(attempt.launch for attempt in attempts)
     last = min(

@@ -8,6 +8,7 @@ import pytest
 from nox_stages_agent.protocol.known_failures import error_in, error_lines
 from nox_stages_agent.protocol.outcomes import WORST_FIRST, RankResult
 
+_PASSED = RankResult("passed")
 _SECTION_LIMIT = 200_000  # of captured output; the stage's log has all of it
 _SUMS_UP_SUBTESTS = re.compile(r"contains \d+ failed subtests?")
 _MACHINERY = re.compile(r"[/\\](_pytest|pluggy|nox_stages_agent)[/\\]|contextlib")
@@ -28,7 +29,7 @@ def describe(report: pytest.TestReport | pytest.CollectReport) -> RankResult:
     if hasattr(report, "wasxfail") and not report.failed:
         return RankResult("xpassed" if report.passed else "xfailed", printable(report.wasxfail))
     if report.passed:
-        return RankResult("passed")
+        return _PASSED
     if report.skipped:
         return RankResult("skipped", _skip_reason(report))
     text = printable(report.longreprtext)
@@ -95,9 +96,9 @@ class TestReports:
         is_subtest = hasattr(report, "context")
         if not is_subtest:
             self.durations[report.when if report.when in self.durations else "call"] += report.duration
-            properties = report.user_properties
-            self._properties = tuple((printable(str(name)), printable(str(value))) for name, value in properties)
-        if report is self._disregarded:
+            if (properties := report.user_properties) or self._properties:
+                self._properties = tuple((printable(str(name)), printable(str(value))) for name, value in properties)
+        if report is self._disregarded or (report.passed and report.when != "call"):
             return None
         phase = describe(report)
         if not report.passed:  # unittest and subtests report failures that raise nothing
@@ -115,12 +116,13 @@ class TestReports:
         return phase if phase.outcome in ("failed", "xfailed") else None
 
     def result(self) -> RankResult:
-        return self._outcome()._replace(properties=self._properties)
+        outcome = self._outcome()
+        return outcome._replace(properties=self._properties) if self._properties else outcome
 
     def _outcome(self) -> RankResult:
         if not self._phases:
             return self._first_failure or RankResult("skipped", "pytest did not call the test")
-        worst = next(phase for outcome in WORST_FIRST for phase in self._phases if phase.outcome == outcome)
+        worst = min(self._phases, key=lambda phase: WORST_FIRST.index(phase.outcome))
         if worst.outcome == "failed":
             failed = [phase for phase in self._phases if phase.outcome == "failed"]
             causes = [phase for phase in failed if not _SUMS_UP_SUBTESTS.fullmatch(phase.message)] or failed

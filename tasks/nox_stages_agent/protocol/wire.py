@@ -4,14 +4,18 @@ import json
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import compress
+from operator import ne
 from typing import IO, Any, Generic, NoReturn, TypeVar, get_args
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 _TYPE = "\0"  # the key of a value's type; no variable or test has that name
+_NO_DEFAULT = object()
 # Bound once, since tests replace the functions of `json`.
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class ProtocolError(Exception):
@@ -23,17 +27,19 @@ def unexpected(message: NoReturn) -> NoReturn:
     raise ProtocolError(f"unexpected message {type(message).__name__}")
 
 
+@cache
+def _defaults(kind: Any) -> tuple[object, ...]:
+    return tuple(kind._field_defaults.get(name, _NO_DEFAULT) for name in kind._fields)
+
+
 def _plain(value: Any) -> Any:
-    if not isinstance(value, (list, tuple)):
-        return value
-    if not hasattr(value, "_fields"):
-        return [_plain(item) for item in value]
-    named: Any = value
-    defaults, fields = named._field_defaults, {_TYPE: type(value).__name__}
-    for name, item in zip(named._fields, value, strict=True):
-        # Defaults are left out: a collection has thousands of tests, most with nothing but an id.
-        if name not in defaults or item != defaults[name]:
-            fields[name] = _plain(item) if isinstance(item, (list, tuple)) else item
+    kind: Any = type(value)
+    if not hasattr(kind, "_fields"):
+        return [_plain(item) if isinstance(item, (list, tuple)) else item for item in value]
+    fields = {_TYPE: kind.__name__}
+    # Most fields have their defaults, which are left out. No line of Python runs for those, as the tracer slows each.
+    for name, item in compress(zip(kind._fields, value, strict=True), map(ne, value, _defaults(kind))):
+        fields[name] = _plain(item) if isinstance(item, (list, tuple)) else item
     return fields
 
 
@@ -47,7 +53,7 @@ def _types_in(annotation: Any) -> Iterator[type]:
 
 
 def encode(value: object) -> str:
-    return _to_json(_plain(value))
+    return _to_json(_plain(value) if isinstance(value, (list, tuple)) else value)
 
 
 class Decoder(Generic[In]):
