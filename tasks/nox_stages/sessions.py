@@ -47,6 +47,7 @@ COMMANDS = {
     "doctor": Command("doctor:doctor", "Check whether this machine can run each stage."),
     "flaky": Command("flaky.repeat:repeat", "Repeat tests to measure how often they fail."),
     "watch": Command("watch.loop:watch", "After each save, run the likeliest tests and then the other affected ones."),
+    "shell": Command("shell:shell", "Open a shell, or run a command, in a stage's container and environment."),
     "replay": Command("replay.replay:replay", "Run a recorded run again."),
     "ci-generate": Command("ci_generate:generate", "Write the CI workflow; with `-- --check`, compare it."),
     "ci-jobs": Command("ci_jobs:list_jobs", "Print the CI jobs for the current event, as JSON."),

@@ -18,4 +18,4 @@ def test_each_entry_point_exists_and_takes_its_arguments(command, arguments):
 
 
 def test_the_settings_reserve_the_name_of_each_session():
-    assert {*SESSIONS, "watch"} == {"install", *COMMANDS}
+    assert {*SESSIONS, "watch", "shell"} == {"install", *COMMANDS}

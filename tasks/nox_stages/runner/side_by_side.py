@@ -11,6 +11,7 @@ from collections import defaultdict
 from nox_stages.plan.plan import Plan
 from nox_stages.results.schedule import Demand, Schedule, Turn
 from nox_stages.runner.stopwatch import Stopwatch
+from nox_stages.terminal import keyboard
 from nox_stages.terminal.output import Output
 from nox_stages.util import console
 from nox_stages.util.text import plural
@@ -139,7 +140,7 @@ class SideBySide:
     def _pass_on(self, number: int, rank: int | None, data: bytes) -> None:
         self._output.log(self._log_name(number, rank), data)
         if (number, rank) == self._debugged:
-            console.relay(data)
+            console.relay(keyboard.follow_prompt(data))
         elif (self._shows_output or rank is None) and not self._output.quiet:
             self._show_lines(number, rank, data)
 

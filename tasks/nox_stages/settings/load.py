@@ -14,7 +14,7 @@ from nox_stages.util.errors import StageError, nearest
 
 TABLE = "tool.nox-stages"
 DEFAULT_STAGES = ("unit", "e2e", "distributed")
-# No stage may have these names. One that is named `watch`, as earlier releases allowed, replaces that session.
+# No stage may have these names. One named `watch` or `shell`, as earlier releases allowed, replaces that session.
 SESSIONS = (
     "install",
     "coverage-combine",

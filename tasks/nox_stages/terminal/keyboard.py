@@ -1,4 +1,4 @@
-"""Passes Nox's input to a debugger, or keys to `watch`. A read cannot be cancelled, so one thread serves all."""
+"""Passes Nox's input to a debugger, a shell or `watch`. A read cannot be cancelled, so one thread serves all."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from nox_stages_agent import system
+from nox_stages_agent.protocol.interactive import EDITING_BEGINS, EDITING_ENDS
 
 Listener = Callable[[bytes], None]
 
@@ -18,10 +19,12 @@ class _State:
     restore: Callable[[], None] | None = None
 
 
-def connect(listener: Listener) -> None:
-    """The listener gets lines, and empty bytes at the end of the input."""
+def connect(listener: Listener, *, raw: bool = False) -> None:
+    """The listener gets lines, and empty bytes at the end of the input. With `raw` it gets each key, even Ctrl-C."""
     _State.listener = listener
     _wait_for_enter()
+    if raw:
+        _pass_keys_at_once(raw=True)
     if system.in_foreground(0):
         _start_reading()
     else:
@@ -30,8 +33,19 @@ def connect(listener: Listener) -> None:
 
 def disconnect() -> None:
     _State.listener = None
+    _wait_for_enter()
     if _State.on_keys:
         _pass_keys_at_once()
+
+
+def follow_prompt(output: bytes) -> bytes:
+    """Pass on each key while a debugger's prompt edits a line. Returns its output without the codes that say so."""
+    begins, ends = output.rfind(EDITING_BEGINS), output.rfind(EDITING_ENDS)
+    if _State.listener and begins > ends:
+        _pass_keys_at_once()
+    elif _State.listener and ends > begins:
+        _wait_for_enter()
+    return output.replace(EDITING_BEGINS, b"").replace(EDITING_ENDS, b"")
 
 
 @contextmanager
@@ -50,7 +64,7 @@ def single_keys(listener: Listener) -> Iterator[bool]:
         _wait_for_enter()
 
 
-def _pass_keys_at_once() -> None:
+def _pass_keys_at_once(*, raw: bool = False) -> None:
     if sys.platform != "win32" and os.isatty(0) and not _State.restore and system.in_foreground(0):
         import termios
         import tty
@@ -62,7 +76,7 @@ def _pass_keys_at_once() -> None:
         with suppress(termios.error):
             mode = termios.tcgetattr(0)
             _State.restore = restore
-            tty.setcbreak(0, termios.TCSANOW)
+            (tty.setraw if raw else tty.setcbreak)(0, termios.TCSANOW)
 
 
 def _wait_for_enter() -> None:
@@ -80,7 +94,7 @@ def _start_reading() -> None:
 def _read() -> None:
     while True:
         try:
-            data = os.read(0, 4096)
+            data = os.read(0, 65536)
         except OSError:
             data = b""
         if listener := _State.listener or _State.on_keys:

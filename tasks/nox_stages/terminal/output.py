@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from nox_stages.terminal import keyboard
 from nox_stages.terminal.multiplexer import RankMultiplexer
 from nox_stages.util import console
 from nox_stages.util.progress import Progress
@@ -101,7 +102,7 @@ class Output:
 
     def _show(self, data: bytes) -> None:
         if not self.quiet:
-            console.relay(data)
+            console.relay(keyboard.follow_prompt(data))
 
     def mark_launch(self, title: str, *, has_ranks: bool) -> None:
         """Put a line between the output of two launches, in each log that gets more."""

@@ -17,6 +17,7 @@ from nox_stages_agent.compat import pytest_internals
 from nox_stages_agent.plugin.reporter import Reporter
 from nox_stages_agent.plugin.selection import Selector
 from nox_stages_agent.protocol import launch_files
+from nox_stages_agent.protocol.interactive import TERMINAL_VARIABLE
 from nox_stages_agent.protocol.job import PLUGIN, StageFilter
 from nox_stages_agent.runtime import process
 
@@ -49,12 +50,17 @@ def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Pa
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
     """Comes before xdist reads its options, which ranks must change."""
     _remove_from_environment()
+    has_terminal = os.environ.pop(TERMINAL_VARIABLE, None)
     if process.current is not None and _SELECTOR in config.stash:
         if hasattr(config.option, "no_cov"):
             config.option.no_cov = True
         pytest_internals.unregister_pytest_cov(config)
         if not config.getoption("help", False):  # pytest then leaves its arguments half read
             config.pluginmanager.register(Reporter(config, config.stash[_SELECTOR], process.current), "nox-stages")
+        if has_terminal:
+            from nox_stages_agent.plugin.line_editing import LineEditing
+
+            config.pluginmanager.register(LineEditing(), "nox-stages-line-editing")
     yield
 
 

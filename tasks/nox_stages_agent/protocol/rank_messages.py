@@ -65,10 +65,11 @@ class ColdStart(NamedTuple):
 
 
 class Input(NamedTuple):
-    """For a debugger. No data means the end of the input."""
+    """For a debugger or a shell. No data means the end of the input."""
 
     rank: int
     data: bytes
+    window: list[int] | None = None  # in place of data: the new columns and lines of a shell's terminal
 
 
 class Interrupt(NamedTuple):

@@ -1,4 +1,4 @@
-"""Takes one order from Nox: run a stage or a tool such as the installer, or keep the pool of `preload`."""
+"""Takes one order from Nox: run a stage, a shell or a tool such as the installer, or keep the pool of `preload`."""
 
 import subprocess
 import sys
@@ -6,6 +6,7 @@ import time
 
 from nox_stages_agent import system
 from nox_stages_agent.protocol import nox_messages as messages
+from nox_stages_agent.protocol.interactive import RunShell
 from nox_stages_agent.protocol.job import JOB_VARIABLE, Job, environment
 from nox_stages_agent.protocol.rank_messages import Exited, Output
 from nox_stages_agent.protocol.wire import unexpected
@@ -28,6 +29,10 @@ def serve_nox() -> None:
                 _run_stage(jobs, nox)
             case messages.RunTool():
                 _run_tool(order.task, nox)
+            case RunShell():
+                from nox_stages_agent.supervisor.shell import run_shell
+
+                run_shell(order.task, nox)
             case messages.Hold():
                 container.hold(nox)
             case messages.KeepWarm():

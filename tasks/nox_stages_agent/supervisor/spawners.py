@@ -28,9 +28,10 @@ class Program:
     adopter = 0
 
     def __init__(self, argv: list[str], env: dict[str, str], cwd: str, options: dict[str, Any]) -> None:
-        options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, **system.detached(), **options}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        options = {**streams, **system.detached(), **options}
         argv = _with_program_path(argv, env)
-        self._process = process = subprocess.Popen(argv, env=env, cwd=cwd, stdout=subprocess.PIPE, **options)
+        self._process = process = subprocess.Popen(argv, env=env, cwd=cwd, **options)
         self.pid, self.stdin, self.stdout, self.stderr = process.pid, process.stdin, process.stdout, process.stderr
         self.is_running = True
 

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from nox_stages_agent.protocol import identity
 from nox_stages_agent.protocol import pytest_messages as messages
+from nox_stages_agent.protocol.nox_messages import Debugging
 from nox_stages_agent.protocol.outcomes import RankResult
 from nox_stages_agent.protocol.pytest_messages import SharedError
 from nox_stages_agent.protocol.rank_messages import Probed
+from nox_stages_agent.supervisor.inbox import Disconnected, Peer
 from nox_stages_agent.supervisor.monitors.base import LaunchContext
 from nox_stages_agent.supervisor.monitors.deadlock import DeadlockCheck
 from nox_stages_agent.supervisor.monitors.pytest_process import PytestProcess
@@ -50,6 +52,13 @@ class LockstepMonitor(PytestMonitor):
 
     def running_test_of(self, process: PytestProcess) -> RunningTest | None:
         return self._running
+
+    def handle(self, peer: Peer, message: messages.FromPytest | Disconnected) -> None:
+        """The last rank to enter the debugger has the keyboard. When one leaves it, another may be waiting there."""
+        debugged = len(self.in_debugger)
+        super().handle(peer, message)
+        if 0 < len(self.in_debugger) < debugged:
+            self.emit(Debugging(min(self.in_debugger), self.number))
 
     def on_collection_failed(self) -> None:
         self.start_grace()
