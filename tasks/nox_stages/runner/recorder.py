@@ -71,7 +71,7 @@ class Recorder:
         self._attempts: dict[str, list[Attempt]] = {}
         self._preceded: dict[tuple[int, str | None], list[events.Preceded]] = {}  # by launch and worker
         self._properties: dict[str, tuple[tuple[str, str], ...]] = {}
-        self._collection_problems: dict[str, dict[int | None, events.CollectionProblem]] = {}
+        self._collection_problems: dict[str, dict[object, events.CollectionProblem]] = {}
         self._launcher = LauncherWatch(plan, self._say)
         self.side_by_side = SideBySide(plan, output, stopwatch)
         self.options = Configured()
@@ -128,7 +128,8 @@ class Recorder:
                 self.planned = self.planned or event
             case events.CollectionProblem():  # each rank and worker reports the same file
                 self.uncollected.add(event.test)
-                self._collection_problems.setdefault(event.test, {}).setdefault(event.result.rank, event)
+                kind = event.result.rank, event.result.outcome, event.known  # workers have no rank, and may disagree
+                self._collection_problems.setdefault(event.test, {}).setdefault(kind, event)
             case events.FailuresPrinted():
                 self._record_collection_problems()
                 self._failures.drop_deferred()
@@ -207,10 +208,10 @@ class Recorder:
 
     def _record_collection_problems(self) -> None:
         shard = self._plan.request.options.shard
-        for test, by_rank in self._collection_problems.items():
-            failed = [event for event in by_rank.values() if event.result.outcome == "failed"]
+        for test, reports in self._collection_problems.items():
+            failed = [event for event in reports.values() if event.result.outcome == "failed"]
             unexcused = [event for event in failed if event.known is None]
-            shown = unexcused or failed or list(by_rank.values())
+            shown = unexcused or failed or list(reports.values())
             earlier = self._attempts.get(test, [])
             if unexcused:
                 counts = not any(attempt.outcome == "failed" and not attempt.known for attempt in earlier)

@@ -250,7 +250,9 @@ class Meter:
         executed, files = unsaved.executed[:], dict(unsaved.files)
         write(dumps({"branch": bool(self._get("branch")), "executed": executed, "files": files}))
         del unsaved.executed[: len(executed)]
-        unsaved.files.clear()
+        for name, plugin in files.items():  # another thread, or a signal's handler, may have added some since
+            if unsaved.files.get(name) == plugin:
+                unsaved.files.pop(name, None)
 
     def stop(self) -> None:
         self._measurement.stop()
