@@ -33,7 +33,7 @@ def test_ranks_replay_past_a_failure_and_a_test_that_is_gone(make):
     assert f"{VICTIM} is spoiled by tests/test_a.py::test_spoils (found in 6 launches)" in output
     assert project.run("unit") == record
     shown = paste_last_command(project, output)
-    assert f"{VICTIM}: failed 1 of 1" in shown and "by a test" in shown
+    assert f"{VICTIM}: failed 1 of 1" in shown and "by a test" in shown and "test_spoils: failed" not in shown
 
 
 def test_the_run_suggests_the_search_which_finds_an_import_under_xdist(make):

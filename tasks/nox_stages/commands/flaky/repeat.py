@@ -53,7 +53,7 @@ class _Series:
         self._seed = plan.request.seed
         if plan.request.options.seed is None:
             self._seed -= self._seed % self._per_hash_seed
-        self.tests: set[str] = set()  # those that have been repeated
+        self._repeated: set[str] = set()
 
     def repeat(self, tries: int, *, may_be_empty: bool = False) -> None:
         failed, is_quiet = 0, self._prepared.standby.is_for_series
@@ -61,11 +61,12 @@ class _Series:
             for number in range(tries):
                 folder = self._home / f"seed-{self._seed}"
                 run = self._runner.run_apart(self._prepared, folder, seed=self._seed)
-                if not (self.tests or number):
+                if not self._repeated and number == 0:
                     if may_be_empty and not run.tests:
                         return
                     self._check_first(run, folder)
-                self.tests.update(test.id for test in run.tests)
+                run = self._without_predecessors(run)
+                self._repeated.update(test.id for test in run.tests)
                 self._counts.add(run, self._per_hash_seed)
                 # A cold start may as well have a hash seed of its own.
                 self._seed += 1 if self._prepared.pool.settings else self._per_hash_seed
@@ -75,6 +76,11 @@ class _Series:
                     files.remove(folder)
                 if progress:
                     progress.update(number + 1, f"{failed} failed")
+
+    def _without_predecessors(self, run: Run) -> Run:
+        """The tests of `--stage-after` are not counted, and may fail."""
+        first = {test for test in self._plan.request.options.after if test != file_of(test)}
+        return replace(run, tests=tuple(test for test in run.tests if first.isdisjoint(holders_of(test.id))))
 
     def _check_first(self, run: Run, folder: Path) -> None:
         wanted, present = self._plan.request.selection.only or (), set()
@@ -89,19 +95,17 @@ class _Series:
             console.show(announce.last_output(folder))
             raise StageError(f"there is nothing to repeat: {run.reason}")
 
-    def unexplained(self, failures: list[Failure]) -> list[Failure]:
-        """The latest recorded failure of each test that has passed all of its repeats."""
+    def search(self, failures: list[Failure], options: Options, results: list[spoilers.Result]) -> None:
+        """For the latest recorded failure of each test that has passed all of its repeats. Adds to `results`."""
         latest: dict[str, Failure] = {}
         for failure in failures:
-            if failure.test in self.tests and self._counts.always_passed(failure.test):
+            if failure.test in self._repeated and self._counts.always_passed(failure.test):
                 latest.setdefault(failure.test, failure)
-        return list(latest.values())
-
-    def search(self, failures: list[Failure], options: Options) -> Iterator[spoilers.Result]:
-        for number, failure in enumerate(failures[:_MOST_SEARCHES], 1):
-            yield spoilers.Search(failure, options, self._home / f"search-{number}", self._launch).run()
-        if left := [failure.test for failure in failures[_MOST_SEARCHES:]]:
-            yield spoilers.Result([f"To look for what spoils {short_list(left)}, name fewer tests."], False, False)
+        options = replace(options, args=spoilers.without_choice(options.args))
+        for number, failure in enumerate(list(latest.values())[:_MOST_SEARCHES], 1):
+            results.append(spoilers.Search(failure, options, self._home / f"search-{number}", self._launch).run())
+        if left := list(latest)[_MOST_SEARCHES:]:
+            results.append(spoilers.Result([f"To look for what spoils {short_list(left)}, name fewer tests."]))
 
     def _launch(self, wanted: Selection, options: Options, folder: Path) -> Run:
         context = self._prepared.context
@@ -147,22 +151,12 @@ def _series(
         yield _Series(runner, prepared, home, counts)
 
 
-def _repeat_and_search(
-    series: _Series, tries: int, failures: list[Failure], options: Options, *, may_be_empty: bool
-) -> Iterator[spoilers.Result]:
-    """Unless the user chose the number, one test that has failed before is not kept waiting for all of its repeats."""
-    in_search = replace(options, args=spoilers.without_choice(options.args))
-    first = tries if options.repeat or options.below or not failures else _TRIES_BEFORE_SEARCH
-    series.repeat(first, may_be_empty=may_be_empty)
-    if len(series.tests) > 1 and tries > first:
-        series.repeat(tries - first)
-        first = tries
-    is_explained = False
-    for result in series.search(series.unexplained(failures), in_search):
-        is_explained = result.is_spoiled
-        yield result
-    if series.tests and tries > first and not is_explained:
-        series.repeat(tries - first)
+def _tries_before_search(tries: int, tests: list[str], failures: list[Failure], options: Options) -> int:
+    """Unless the user chose the number, the search for one test's spoiler does not wait for all of its repeats."""
+    if options.repeat or options.below or len(tests) != 1:
+        return tries
+    has_failed = any(tests[0].endswith(order.without_group(failure.test)) for failure in failures)
+    return _TRIES_BEFORE_SEARCH if has_failed else tries
 
 
 def _split_args(invocation: Invocation, failures: _Failures) -> tuple[dict[Variant, list[str]], list[str]]:
@@ -221,19 +215,25 @@ def repeat(invocation: Invocation) -> None:
         raise StageError(f"name the tests to repeat, as in `{_USAGE}`")
     options = replace(invocation.options, args=tuple(rest), failed=False, affected=False, quick=False)
     invocation = replace(invocation, options=options)
-    counts, results = Counts(), []
+    counts = Counts()
+    results: list[spoilers.Result] = []
     try:
         for variant, tests in by_stage.items():
             name, after = project.settings.session_name(variant), short_list(options.after)
             what = (short_list(tests) or "the stage") + (f" after {after}" if after else "")
-            console.say(f"repeating {what} {plural(tries, 'time')}, as {name} runs it")
+            runs_commands = project.settings.row(variant, options.label).stage.runs_commands  # which share no process
+            recorded = [] if after or runs_commands else failures.get(variant, [])
+            first = _tries_before_search(tries, tests, recorded, options)
+            console.say(f"repeating {what} {plural(first, 'time')}, as {name} runs it")
             # A path may have no tests for this stage only if another stage was given it too.
             elsewhere = {test for other, theirs in by_stage.items() if other != variant for test in theirs}
             may_be_empty = bool(tests) and elsewhere.issuperset(tests)
-            recorded = [] if after else failures.get(variant, [])
             with _series(invocation, variant, tests, counts, is_quiet=not after or tries > 1) as series:
-                for result in _repeat_and_search(series, tries, recorded, options, may_be_empty=may_be_empty):
-                    results.append(result)
+                series.repeat(first, may_be_empty=may_be_empty)
+                series.search(recorded, options, results)
+                if first < tries and not any(result.is_spoiled for result in results):
+                    console.say(f"repeating it {plural(tries - first, 'more time')}")
+                    series.repeat(tries - first)
     finally:  # what was found before Ctrl-C is still valid
         for line in chain(counts.lines(), *(result.lines for result in results)):
             console.show(line)

@@ -33,8 +33,8 @@ class Failure(NamedTuple):
 
 class Result(NamedTuple):
     lines: list[str]
-    has_failed: bool  # in any launch of the search
-    is_spoiled: bool
+    has_failed: bool = False  # in any launch of the search
+    is_spoiled: bool = False
 
 
 def recorded_failures(project: Project, label: str | None) -> dict[Variant, list[Failure]]:
@@ -86,13 +86,13 @@ class Search:
     def run(self) -> Result:
         before = self._before
         if not self._suspects:
-            return Result([f"{self._test} failed in {self._run.id} with no other test before it."], False, False)
-        what = f"{plural(len(before.tests), 'test')} and {plural(len(before.files), 'other file')}"
+            return Result([f"{self._test} failed in {self._run.id} with no other test before it."])
+        what = f"{plural(len(before.tests), 'test')}, with {plural(len(before.files), 'other file')} imported"
         where = escape_unprintable(self._run.id)
         console.say(f"{self._test} passed its repeats, and had failed in {where} after {what}")
         if not before.is_recorded:
             console.warn(
-                "that run is of an older release, which did not record what each process ran. "
+                "its record does not say what each process ran, which older releases did not store. "
                 "The search takes the tests in the order in which they were planned."
             )
         with show_progress("looking for a spoiler", search.usual_launches(self._suspects)) as progress:
