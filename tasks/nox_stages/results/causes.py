@@ -97,11 +97,11 @@ def _signature(case: Case) -> tuple[str, str, frozenset[str]]:
     parts = _KIND.match(case.summary)
     assert parts
     kind, message = outcome if outcome in ("timeout", "crashed") else parts[1] or "", parts[2]
-    if anywhere := _ANYWHERE.search(case.summary):
-        return anywhere[0], kind if kind == outcome else "", frozenset()
     function, _, parameters = case.test.id.partition("[")
     if message.startswith("assert ") and kind in ("", "AssertionError"):  # the rest is values
         return "AssertionError", case.place or function, frozenset()
+    if anywhere := _ANYWHERE.search(case.summary):
+        return anywhere[0], kind if kind == outcome else "", frozenset()
     if kind == "crashed":  # another signal is another cause
         return message, case.place or function, frozenset()
     words = frozenset(_WORD.findall(_VALUES.sub(" ", message)))

@@ -81,6 +81,7 @@ def dirty():
     raise OSError("in use")
 def test_first(dirty): raise KeyError(1)
 def test_second(dirty): raise KeyError(1)
+def test_quote(): assert "out of memory" in ""
 """
 
 
