@@ -10,7 +10,7 @@ import msgspec
 from nox_stages.project.project import Project
 from nox_stages.report import summary
 from nox_stages.report.inspection import StoredRun
-from nox_stages.results import causes, store, tracebacks
+from nox_stages.results import causes, order, store, tracebacks
 from nox_stages.results.causes import Case, Cause
 from nox_stages.results.record import Attempt, FailureDetail, Run, TestResult
 from nox_stages.util import files, quoting
@@ -133,7 +133,7 @@ def _argument(project: Project, stored: StoredRun, test: TestResult) -> str | No
     )
     if is_from_rootdir or store.stage_of(project, stored.run).command:
         return None
-    return re.sub(r" #\d+$", "", test.id)  # the mark of an id that was collected twice
+    return order.without_group(re.sub(r" #\d+$", "", test.id))  # the mark of an id that was collected twice
 
 
 def _command_with(run: Run, session: str, argument: str) -> str:

@@ -48,7 +48,7 @@ def commands(checkout):
 def test_failures_come_with_ranks_logs_and_commands(checkout):
     tests = [
         failing("t.py::test_a[it's $HOME]", text=TWO_RANKS, rank=1),
-        failing("t.py::test_b", outcome="flaky"),
+        failing("t.py::test_b@group", outcome="flaky"),
         failing("t.py::test_c", outcome="known-failure", known="known.txt:3"),
         record.TestResult(id="t.py::test_slow", outcome="passed", duration=300),
     ]
