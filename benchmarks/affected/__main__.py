@@ -22,7 +22,7 @@ def run_mutations(options, subjects, home, tools):
         folder = home / subject.name
         root = None if subject.version else clone(options.checkout, folder)
         checkout = Checkout(subject, folder, tools, root=root)
-        size, some = mutations.run(checkout, options.seed, options.count or subject.mutations)
+        size, some = mutations.run(checkout, options.seed, options.count or subject.mutations, options.run_every)
         title = (
             f"{subject.name} {subject.version or checkout.project.git('rev-parse', '--short', 'HEAD')}"
             + f", {subject.ranks} ranks" * bool(subject.ranks)
@@ -55,6 +55,7 @@ def main():
     parser.add_argument("--project", action="append", choices=names, help="only this one")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, help="mutations for each project, or commits")
+    parser.add_argument("--run-every", type=int, default=10, metavar="N", help="really run the stage for every Nth")
     parser.add_argument("--python", action="append", metavar="VERSION", help="time the recording on this one")
     parser.add_argument("--history", nargs=2, metavar=("REPOSITORY", "SOURCE"), help="follow its last 50 commits")
     parser.add_argument("--requirement", action="append", default=[], help="what that repository's tests need")

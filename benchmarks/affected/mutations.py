@@ -14,7 +14,6 @@ HEADER = (
     "| Project | Tests | Mutations | That break a test | Affected: missed | share | time saved "
     "| Quick: missed | share | testmon: missed | share | Choosing |\n|---|" + "---:|" * 11
 )
-_RUN_EVERY = 10  # mutations, the isolated stage is really run
 # `missed` are the failing tests that a tool left out, and `share` is that of the suite's time which it chose.
 Choice = namedtuple("Choice", "missed share")
 # `saved` is the share of a full isolated run's whole time, and `choosing` the seconds of `explain`.
@@ -51,8 +50,6 @@ class Trials:
         self._seconds = {name: max(test["duration"], 1e-4) for name, test in recorded.items()}
         checkout.nox("-s", "coverage-report")
         self._coverage = checkout.project.report()["files"]
-        checkout.stage(ISOLATED)
-        self._isolated_seconds = checkout.seconds
         checkout.stage(ISOLATED, "--stage-affected")
         shutil.rmtree(self._results / "report")
         shutil.copytree(self._results, self._kept / "results")
@@ -94,7 +91,9 @@ class Trials:
         tests = self._checkout.stage(ISOLATED, "--stage-affected", limit=3600)
         reused = {name for name, test in tests.items() if test.get("reused")}
         assert not reused & (tests.keys() if chosen is None else chosen), "the stage reused what `explain` chose"
-        return 1 - self._checkout.seconds / self._isolated_seconds
+        seconds = self._checkout.seconds
+        self._checkout.stage(ISOLATED, limit=3600)  # at once, so that a slow minute of the machine hits both alike
+        return 1 - seconds / self._checkout.seconds
 
     def run(self, mutant, *, runs_the_stage):
         """Raises `TimedOut` if the mutation makes the full run hang."""
@@ -136,13 +135,13 @@ def _describe(trial):
     return ", ".join(parts)
 
 
-def run(checkout, seed, count):
+def run(checkout, seed, count, run_every):
     """Returns the number of tests, and the trials. Each one is logged to the standard error."""
     trials, done = Trials(checkout), []
     for mutant in trials.candidates(seed):
         where = f"{checkout.subject.name} {os.path.relpath(mutant.path, checkout.project.root)}:{mutant.line}"
         try:
-            done.append(trials.run(mutant, runs_the_stage=len(done) % _RUN_EVERY == 0))
+            done.append(trials.run(mutant, runs_the_stage=len(done) % run_every == 0))
         except TimedOut:
             print(f"{where}: replaced, as the full run hangs", file=sys.stderr)
             continue
