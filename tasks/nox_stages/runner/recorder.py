@@ -235,7 +235,7 @@ class Recorder:
             known="" if event.known is None else self._known[event.known],
         )
         if outcome not in BAD and (stopped := [result.rank or 0 for result in results if result.outcome == "stopped"]):
-            remark = f"{format_ranks(stopped)} had not finished, and was stopped"
+            remark = f"{format_ranks(stopped)} had not finished, and {'were' if stopped[1:] else 'was'} stopped"
             attempt = replace(attempt, message=f"{attempt.message} ({remark})".strip())
             self._say(f"{event.test} {outcome} on one rank; {remark}")
         if outcome in (*BAD, "flaky"):

@@ -35,7 +35,10 @@ def details(results: Sequence[RankResult], locate: Locate) -> list[FailureDetail
         if sentence and any(result.stacks for result in group):
             text, sentence = f"{sentence}\n{body}", ""
         first, headline = group[0], first_line(group[0].message)
-        heading = headline if first.outcome == "stopped" else ": ".join(filter(None, [first.outcome, headline]))
+        if first.outcome == "stopped":  # the supervisor's own words, which follow the ranks' names
+            heading = headline.replace("was ", "were ") if group[1:] else headline
+        else:
+            heading = ": ".join(filter(None, [first.outcome, headline]))
         if ranks := sorted(result.rank for result in group if result.rank is not None):
             found.append(FailureDetail(text, tuple(ranks), heading))
         elif text:

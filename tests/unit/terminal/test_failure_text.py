@@ -25,3 +25,7 @@ def test_a_timeout_is_placed_at_the_tests_own_line():
     frames = [("/work/src/x.py", 3), ("/work/tests/t.py", 5), ("/work/tests/t.py", 9), ("/work/other_tests/t.py", 1)]
     dump = "\n".join(f'  File "{path}", line {line} in f' for path, line in frames)
     assert stacks.line_in("tests/t.py", [RankResult("timeout", stacks=[ProcessStack(1, "", "", dump, "")])]) == 9
+
+
+def test_several_stopped_ranks_are_plural():
+    assert render([RankResult("stopped", "was stopped", rank) for rank in (0, 2)]) == "[ranks 0, 2] were stopped"
