@@ -98,7 +98,7 @@ def test_each_way_to_run_nowhere_is_named_and_nothing_else(fresh):
         "deselected by a stage's `tests`, by pytest's options or by a hook (1 test) - "
         "tests/test_marked.py::test_dropped",
         "in `ignore` of unit (2 files) - tests/old/",
-        "left out by pytest's own settings, such as `--ignore` or `collect_ignore` (1 file) - "
+        "added after its stage ran, or left out by pytest's `--ignore` or `collect_ignore` (1 file) - "
         "tests/test_by_conftest.py",
         "left to the command of e2e, which did not load it (1 file) - tests/e2e/test_left.py",
         "no stage selects its markers (1 test) - tests/test_marked.py::test_sizes[9]",
@@ -111,7 +111,7 @@ def test_each_way_to_run_nowhere_is_named_and_nothing_else(fresh):
     ]
 
 
-def test_stages_with_different_root_folders_agree_on_their_tests(fresh):
+def test_the_census_holds_across_root_folders_and_narrowed_runs_but_not_edits(fresh):
     test = "import calc, os, pytest\n@pytest.mark.skipif('ON' not in os.environ, reason='off')\ndef test_it():\n"
     settings = """
         [tool.nox-stages]
@@ -124,5 +124,9 @@ def test_stages_with_different_root_folders_agree_on_their_tests(fresh):
     fresh.make({"tests/test_it.py": test + "    calc.one()\n", "tests/test_other.py": PASSING}, settings)
     fresh.nox("-s", "unit", "inner")
     assert fresh.run("inner")["tests"][0]["id"] == "test_it.py::test_it"
+    fresh.nox("-s", "ci-gate")
+    fresh.write({"tests/test_other.py": PASSING + "    assert 0\n"})
+    assert "is stale: its test files have changed. Run `nox -s unit`" in fresh.nox("-s", "ci-gate", ok=False)
+    fresh.write({"tests/test_other.py": PASSING})
     fresh.nox("-s", "inner", "--", "-k", "other")  # a narrowed run keeps what the whole one found
     assert "ran nowhere" not in fresh.nox("-s", "coverage-report")

@@ -127,3 +127,10 @@ def test_ranks_that_all_fail_get_the_debugger_in_turn(make):
         terminal.type("p own_num\t\r", f"100{rank}")
         terminal.type("continue\r")
     assert terminal.finish() == 1
+
+
+def test_a_pip_from_elsewhere_acts_on_the_stages_environment(make):
+    output = make({"tests/test_it.py": PASSING}).nox(
+        "-s", "shell", "--", "unit", machine.program("pip"), "show", "calc"
+    )
+    assert "Name: calc" in output

@@ -10,14 +10,16 @@ from nox_stages.ci import providers
 from nox_stages.ci.events import Event
 from nox_stages.ci.pipeline import CiJob
 from nox_stages.ci.selection import ChosenJobs
+from nox_stages.coverage_data.sources import ARCHIVE
 from nox_stages.plan.run_id import stage_of_folder
 from nox_stages.plan.selection import stages_with_tests
 from nox_stages.project.project import Project
 from nox_stages.report import never_ran
 from nox_stages.report.document import Section
-from nox_stages.report.inspection import RunProblem
+from nox_stages.report.inspection import RunProblem, StoredRun
 from nox_stages.results import store
 from nox_stages.results.record import RED, Run
+from nox_stages.runner import census
 from nox_stages.settings.matrix import Variant
 from nox_stages.util.text import escape_unprintable, plural, short_list
 
@@ -171,6 +173,17 @@ def absent_variants(project: Project, selection: ChosenJobs, review: JobReview) 
     in_ci = {row.variant for job in (*selection.jobs, *selection.elsewhere) for row in job.rows}
     rows = (row for rows in project.settings.rows.values() for row in rows if row.variant not in in_ci)
     return absent + [never_ran.Absent(row, "never runs in CI", is_due_elsewhere=False) for row in rows]
+
+
+def with_edited_tests(project: Project, runs: list[StoredRun], review: JobReview) -> list[str]:
+    """For a gate on a developer's machine, where the commit does not tell what is in the checkout."""
+    counted, failures = {run.id for run in review.counted} - review.excused, []
+    for stored in runs:
+        run, taken = stored.run, stored.run.census
+        is_local = run.id in counted and not (stored.folder / ARCHIVE).exists()
+        if is_local and taken and taken.digest and taken.digest != census.digest_of(project.root, taken.files):
+            failures.append(f"{run.id} is stale: its test files have changed. Run `{store.command_to_repeat(run)}`.")
+    return failures
 
 
 def is_excused(problem: RunProblem, selection: ChosenJobs, review: JobReview) -> bool:

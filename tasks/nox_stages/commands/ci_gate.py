@@ -16,6 +16,7 @@ from nox_stages.ci.gate import (
     report_sections,
     review_jobs,
     still_to_run,
+    with_edited_tests,
 )
 from nox_stages.ci.selection import select
 from nox_stages.plan.invocation import Invocation
@@ -48,6 +49,8 @@ def gate(invocation: Invocation) -> None:
         review = review_jobs(selection, runs, commit, results, file_ids)
         problems = [problem.text for problem in inspection.problems if not is_excused(problem, selection, review)]
         failures = [*review.failures, *still_to_run(selection), *problems]
+        if not os.environ.get("CI"):
+            failures += with_edited_tests(project, inspection.valid, review)
         if left_out_by_quick_runs(review):
             invocation = _without_thresholds(invocation, keep_diff=True)
         base = None

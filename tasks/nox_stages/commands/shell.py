@@ -52,6 +52,8 @@ def _task(context: StageContext, command: tuple[str, ...]) -> RunShell:
     plan, place = context.plan, context.place
     has_terminal = not system.WINDOWS and os.isatty(0) and os.isatty(1) and system.in_foreground(0)
     env = job.variables(context)
+    # The environment may have no pip, and the one on PATH would then change another.
+    env.setdefault("PIP_PYTHON", context.environment.info.executable)
     if has_terminal:
         if "COLUMNS" not in plan.variables:  # programs would believe it even after the window is resized
             env.pop("COLUMNS", None)

@@ -112,7 +112,7 @@ class Reaches:
             return None
         containing = [reach.row for reach in reaches if reach.may_contain(test)]
         if any(not row.stage.runs_commands for row in containing):
-            return "left out by pytest's own settings, such as `--ignore` or `collect_ignore`"
+            return "added after its stage ran, or left out by pytest's `--ignore` or `collect_ignore`"
         if containing:
             return f"left to the command of {containing[0].name}, which did not load it"
         return "outside every stage's `tests` and pytest's `testpaths`"

@@ -77,7 +77,7 @@ class NeverRan(msgspec.Struct, frozen=True):
         names = short_list([name for group in self.nowhere for name in group.names])
         return (
             f"{self.amount} ran nowhere: {names}. "
-            "Give them a stage that runs them, or list their ids or reasons in `report.may-skip`."
+            "Make a stage run them, or put these names or their reasons in `report.may-skip`."
         )
 
 

@@ -6,10 +6,16 @@ from functools import cache
 from pathlib import Path
 
 from nox_stages.coverage_data import collect
+from nox_stages.coverage_data.sources import text_digest
 from nox_stages.environments.context import StageContext
 from nox_stages.results.record import Census, TestResult, Unmatched, was_executed
 from nox_stages.runner.recorder import Recorder
+from nox_stages.util import fingerprint
 from nox_stages_agent.protocol import registry
+
+
+def digest_of(root: Path, files: Sequence[str]) -> str:
+    return fingerprint.of_value([text_digest(root / name) for name in files])
 
 
 def of_run(context: StageContext, work: Path, recorder: Recorder, tests: Sequence[TestResult]) -> Census | None:
@@ -48,8 +54,10 @@ def of_run(context: StageContext, work: Path, recorder: Recorder, tests: Sequenc
     for markers, ids in taken.unmatched if not_executed else ():
         if of_interest := not_executed.intersection(map(in_project, ids)):
             unmatched.append(Unmatched(tuple(markers), tuple(sorted(of_interest))))
+    files = tuple(sorted(set(map(redactor.text, paths.values()))))
     return Census(
-        files=tuple(sorted(set(map(redactor.text, paths.values())))),
+        files=files,
+        digest=digest_of(root, files),
         loaded=census.loaded,
         marker=taken.marker,
         deselected=tuple(deselected),
