@@ -205,7 +205,7 @@ def test_code_that_a_plugin_runs_while_pytest_starts_is_measured(make, load):
 )
 def test_a_walk_through_data_loses_no_coverage(make, hook):
     files = {"tests/conftest.py": f"import calc\n{hook}\n", "tests/data/more/a.json": "", "tests/test_it.py": PASSING}
-    project = make(files)
+    project = make(files, deps=[] if hook else ["pytest<9"])
     project.nox("-s", "unit", "coverage-report")
     executed = project.report()["files"]["src/calc/__init__.py"]["executed_lines"]
     assert (2 in executed, 6 in executed) == (True, bool(hook))

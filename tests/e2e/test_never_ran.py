@@ -5,9 +5,15 @@ import re
 from projects import PASSING
 
 MARKED = """
-    import calc, pytest
+    import calc, multiprocessing, pytest
 
-    def test_plain():
+    def target():
+        pass
+
+    def test_spawns():
+        child = multiprocessing.get_context("spawn").Process(target=target)
+        child.start()
+        child.join()
         assert calc.one()
 
     @pytest.mark.slow
@@ -90,16 +96,18 @@ def test_each_way_to_run_nowhere_is_named_and_nothing_else(fresh):
     files |= {f"tests/{name}": NOT_TO_IMPORT for name in hidden}
     files["tests/test_optional.py"] = "import pytest\npytest.importorskip('absent')\ndef test_it():\n    pass\n"
     fresh.make(files, SETTINGS, deps=["pytest-xdist"])
-    fresh.nox("-s", "unit", "slow", "e2e")
+    fresh.nox("-s", "slow", "e2e")
+    for shard in ("1/2", "2/2"):
+        fresh.nox("-s", "unit", "--", "--stage-shard", shard)
     assert "4 tests and 5 files ran nowhere: " in fresh.nox("-s", "ci-gate", ok=False)
     summary = fresh.read("stage-results/report/summary.md")
     assert summary.partition("\n")[0].endswith("4 tests and 5 files ran nowhere")
     assert listed(summary, "Tests that ran nowhere") == [
+        "added after its stage ran, or left out by pytest's `--ignore` or `collect_ignore` (1 file) - "
+        "tests/test_by_conftest.py",
         "deselected by a stage's `tests`, by pytest's options or by a hook (1 test) - "
         "tests/test_marked.py::test_dropped",
         "in `ignore` of unit (2 files) - tests/old/",
-        "added after its stage ran, or left out by pytest's `--ignore` or `collect_ignore` (1 file) - "
-        "tests/test_by_conftest.py",
         "left to the command of e2e, which did not load it (1 file) - tests/e2e/test_left.py",
         "no stage selects its markers (1 test) - tests/test_marked.py::test_sizes[9]",
         "skipped: could not import 'absent': No module named 'absent' (1 file) - tests/test_optional.py",

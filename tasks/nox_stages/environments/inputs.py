@@ -133,15 +133,17 @@ class LastBuild(msgspec.Struct, frozen=True, kw_only=True):
 def listing_for_build(project: Project, last: LastBuild) -> list[str]:
     """Data folders are left out where the last build was seen to have nothing to do with them."""
     listing, data = tree.listing_and_data(project)
-    seen, paths = last.observations.get("."), [folder.path for folder in data]
-    is_unconcerned = (
-        seen is not None
-        and not seen.ran_programs
-        and bool(last.packaged)
-        and not any(sources.is_under(path, last.packaged) for path in paths)
-        and not any(sources.is_under(path, paths) for path in (*seen.read, *last.packaged))
-    )
-    return listing if is_unconcerned or not data else tree.full_listing(project)
+    seen = last.observations.get(".")
+    if not data:
+        return listing
+    if seen is None or seen.ran_programs or not last.packaged:
+        return tree.full_listing(project)
+    # A build that took one file from a folder may take all of them.
+    used_folders = {*last.packaged, *(path.rpartition("/")[0] for path in seen.read)} - {""}
+    paths = [folder.path for folder in data]
+    contains_data = any(sources.is_under(path, used_folders) for path in paths)
+    is_within_data = any(sources.is_under(folder, paths) for folder in used_folders)
+    return tree.full_listing(project) if contains_data or is_within_data else listing
 
 
 def builds(

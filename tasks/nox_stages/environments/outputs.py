@@ -67,7 +67,7 @@ def identify(build: sources.Build, changed: Collection[str], before: Collection[
                 continue
             is_kept = is_compiled or name in seen.overwrote or (is_new and name in seen.wrote)
             is_the_same_for_all = not seen.ran_programs and bool(_VERSION_FILE.search(name))
-            is_code = is_compiled or (sources.is_under(name, build.packaged) and not sources.is_compiler_input(name))
+            is_code = is_compiled or (sources.is_under(name, build.packaged) and not file_kinds.is_compiler_input(name))
             found[name] = Output(
                 digest=files.file_digest(root / name),
                 is_loaded=build.editable and is_code and not is_the_same_for_all and not name.endswith((".o", ".a")),

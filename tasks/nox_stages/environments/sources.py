@@ -14,6 +14,7 @@ import msgspec
 
 from nox_stages.environments.observed import Observation
 from nox_stages.project import file_kinds, syntax, tree
+from nox_stages.project.file_kinds import is_compiler_input
 from nox_stages.project.project import RESULTS, Project
 from nox_stages.util import files, fingerprint
 from nox_stages.util.fingerprint import Fingerprint
@@ -24,8 +25,6 @@ PYTHON_TAG = re.compile(r"\.(?:cpython-|cp|pypy)(\d+)[\w-]*\.(?:so|pyd)$")
 
 _IS_THERE = Fingerprint(0, 0, "is there")
 _LARGE = 32 * files.MEGABYTE
-# These endings only ever add to what counts.
-_COMPILER_INPUT = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|hxx|m|mm|cu|cuh|hip|sycl|pyx|pxd|pxi|f|f90|rs|go|zig)$", re.I)
 _PYTHON = (".py", ".pyi", ".ipynb")
 _TESTS = re.compile(r"(^|/)(tests?|\w+_tests)/|^(\.\./)*(testing|examples?|benchmarks?)/")
 _TOP_TESTS = re.compile(r"(\.\./)*(tests?|\w+_tests|testing|examples?|benchmarks?)/")
@@ -59,10 +58,6 @@ class Build(msgspec.Struct, frozen=True, kw_only=True):
     observation: Observation | None
     copied: Collection[str] = ()  # the modules of which even an editable install has a copy, from site-packages
     outputs: Collection[str] = ()  # what builds have left in the folder
-
-
-def is_compiler_input(path: str) -> bool:
-    return bool(_COMPILER_INPUT.search(path))
 
 
 def is_under(path: str, tops: Iterable[str]) -> bool:

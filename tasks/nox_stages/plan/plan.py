@@ -187,7 +187,8 @@ def _pytest_args(project: Project, row: Row, options: Options, folder: Path) -> 
     never = [] if stage.source else [os.path.relpath(path, project.root) for path in selection.never_collected(project)]
     never += [path for path in stage.ignore if "::" in path or "*" not in path]
     others = list(map(from_cwd, selection.claimed_by_others(project, row)))
-    markers = sorted({other.stage.marker for other in project.settings.distinct_rows() if other.stage.marker})
+    addopts = selection.pytest_settings(project, row).addopts
+    markers = sorted({selection.marker_of(other.stage, addopts) for other in project.settings.distinct_rows()} - {""})
     chosen = StageFilter(own, others, [_from_cwd(stage, path) for path in never], given, markers)
     return [*args, *stage.pytest_args, *given], chosen
 

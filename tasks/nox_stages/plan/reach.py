@@ -1,6 +1,8 @@
 """Finds the project's test files by their names, and says from the settings alone which stage would take one."""
 
 import os
+import posixpath
+import re
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -10,7 +12,6 @@ from nox_stages.project.helper_modules import is_helper
 from nox_stages.project.project import Project
 from nox_stages.project.pytest_config import PytestConfig
 from nox_stages.settings.settings import Row
-from nox_stages.util.arguments import option_values
 from nox_stages.util.text import short_list
 from nox_stages_agent.protocol.known_failures import matches_glob
 
@@ -59,10 +60,20 @@ class Reach:
 
     @cached_property
     def marker(self) -> str:
-        """pytest takes the last `-m`, and the stage's `marker` comes after `addopts`."""
-        stage = self.row.stage
-        addopts = selection.pytest_settings(self._project, self.row).addopts
-        return stage.marker or ["", *option_values([*addopts, *stage.pytest_args], "-m")][-1]
+        return selection.marker_of(self.row.stage, selection.pytest_settings(self._project, self.row).addopts)
+
+    @cached_property
+    def _paths_of_command(self) -> list[str]:
+        """Those that it names. A script stands for its folder, whose tests it may load."""
+        project, stage = self._project, self.row.stage
+        words = {word for text in selection.command_texts(project, self.row) for word in re.findall(r"[\w./-]+", text)}
+        paths = list(stage.tests or ())
+        for word in words:
+            for spelling in (word, word.replace(".", "/").strip("/")):  # `python -m tests.smoke`
+                path = posixpath.normpath(posixpath.join(stage.cwd, spelling))
+                if "test" in path and os.path.exists(project.root / path):
+                    paths.append(path if os.path.isdir(project.root / path) else posixpath.dirname(path) or path)
+        return paths or (selection.testpaths(project, self.row) if words & {"pytest", "unittest"} else [])
 
     def ignores(self, test: str) -> bool:
         file = test.partition("::")[0]
@@ -83,9 +94,7 @@ class Reach:
     def _may_contain_file(self, file: str) -> bool:
         project, row = self._project, self.row
         if row.stage.runs_commands and not row.stage.source:
-            folder = PurePosixPath(file).parent
-            holders = [file, *(str(holder) for holder in (folder, *folder.parents)[:-1])]
-            return any(selection.is_named_by_command(project, row, holder) for holder in holders)
+            return any(PurePosixPath(file).is_relative_to(path) for path in self._paths_of_command)
         return selection.may_contain(project, row, file)
 
 
@@ -100,7 +109,18 @@ class Reaches:
 
     def of(self, row: Row) -> Reach:
         stage = row.stage
-        key = repr((row.name, stage.cwd, stage.tests, stage.marker, stage.ignore, stage.pytest_args, stage.commands))
+        key = repr(
+            (
+                row.name,
+                stage.cwd,
+                stage.tests,
+                stage.marker,
+                stage.ignore,
+                stage.pytest_args,
+                stage.command,
+                stage.commands,
+            )
+        )
         return self._by_settings.setdefault(key, Reach(self._project, row))
 
     def why_left_out(self, test: str) -> str | None:

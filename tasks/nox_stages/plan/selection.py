@@ -9,8 +9,10 @@ from nox_stages.project import data_folders, pytest_config, tree
 from nox_stages.project.project import RESULTS, Project
 from nox_stages.project.pytest_config import PytestConfig
 from nox_stages.settings.load import DEFAULT_STAGES
+from nox_stages.settings.model import Stage
 from nox_stages.settings.settings import Row
 from nox_stages.util import files
+from nox_stages.util.arguments import option_values
 from nox_stages_agent.protocol.job import StageTests
 
 
@@ -35,18 +37,30 @@ def own_tests(project: Project, row: Row) -> StageTests | None:
     return StageTests([], stage.marker)
 
 
-def is_named_by_command(project: Project, row: Row, folder: str) -> bool:
-    """Whether a stage's command, or a script or Makefile that it runs, names the folder."""
+def command_texts(project: Project, row: Row) -> list[str]:
+    """A stage's commands, and the scripts or Makefile that they run."""
     stage = row.stage
     args = [*(stage.command or ()), *(arg for script in stage.scripts.values() for arg in script.command)]
-    words = " ".join(args).split()
-    texts = [stage.cwd, *args]
-    for word in words:
+    texts = [" ".join(args)]
+    for word in texts[0].split():
         script = project.root / stage.cwd / ("Makefile" if word == "make" else word)
         if os.path.isfile(script) and script.stat().st_size < files.MEGABYTE:
             texts.append(files.read_text(script, errors="replace"))
-    spellings = (folder, folder.replace("/", "."), Path(os.path.relpath(folder, stage.cwd)).as_posix())
-    return any(spelling in text for spelling in spellings for text in texts)
+    return texts
+
+
+def _is_named_by_command(project: Project, row: Row, folder: str) -> bool:
+    cwd = row.stage.cwd
+    spellings = (folder, folder.replace("/", "."), Path(os.path.relpath(folder, cwd)).as_posix())
+    return any(spelling in text for text in (cwd, *command_texts(project, row)) for spelling in spellings)
+
+
+def marker_of(stage: Stage, addopts: Sequence[str] = ()) -> str:
+    """The value of pytest's `-m`, which is the last that it is given."""
+    args = [*addopts, *(["-m", stage.marker] if stage.marker else []), *stage.pytest_args]
+    if command := stage.command:
+        args = [*addopts, *command[command.index("pytest") :]] if "pytest" in command else []
+    return ["", *option_values(args, "-m")][-1]
 
 
 def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
@@ -60,7 +74,7 @@ def claimed_by_others(project: Project, row: Row) -> list[StageTests]:
         if tests is None or other.stage.source:
             continue
         if other.stage.runs_commands:
-            claimed += [StageTests([path], None) for path in tests.paths if is_named_by_command(project, other, path)]
+            claimed += [StageTests([path], None) for path in tests.paths if _is_named_by_command(project, other, path)]
             continue
         if not tests.paths:  # it collects only `testpaths`, and this stage may name more
             where = testpaths(project, other) if own.paths else ["."]

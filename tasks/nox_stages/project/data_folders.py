@@ -12,12 +12,13 @@ from pathlib import Path
 
 import msgspec
 
+from nox_stages.project.file_kinds import is_compiler_input
 from nox_stages.project.project import Project
 from nox_stages.util import files
 
 MANY = 2000
 COARSEST_TICK_NS = 2 * 10**9  # a second change within one tick of a file system's clock leaves the time as it is
-_CODE = (".py", ".pyx", ".so", ".pyd", ".sh")
+_CODE = (".py", ".so", ".pyd", ".sh")
 _PLAIN_NAME = re.compile(r"[\w./ -]*\w")  # git takes it as a pattern
 
 
@@ -25,6 +26,10 @@ class DataFolder(msgspec.Struct, frozen=True):
     path: str
     changed_at: dict[bytes, int]  # for each folder in it
     code: list[bytes]  # the files in it that may be code
+
+
+def _may_be_code(name: str) -> bool:
+    return name.endswith(_CODE) or is_compiler_input(name)
 
 
 def _entries(root: Path, folder: str) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
@@ -52,7 +57,7 @@ def _read(root: Path, path: str) -> DataFolder | None:
     changed_at, code, count = {}, [], 0
     for folder, entries in _entries(root, path):
         changed_at[os.fsencode(folder)] = _changed_at(root, folder)
-        code += [os.fsencode(f"{folder}/{entry.name}") for entry in entries if entry.name.endswith(_CODE)]
+        code += [os.fsencode(f"{folder}/{entry.name}") for entry in entries if _may_be_code(entry.name)]
         count += len(entries)
     return DataFolder(path, changed_at, code) if count - len(code) > MANY > 10 * len(code) else None
 
@@ -137,6 +142,6 @@ def state(project: Project, folder: DataFolder) -> tuple[str, int]:
                 continue
             states.append((status.st_ctime_ns, status.st_mtime_ns, status.st_size, entry.name))
         states.sort()
-        latest = max(latest, states[-1][0]) if states else latest
+        latest = max(latest, _changed_at(project.root, name), states[-1][0] if states else 0)
         listed.append(files.digest(ascii((name, states)).encode()))
     return files.digest(" ".join(listed).encode()), latest

@@ -7,6 +7,8 @@ _DOCUMENT = re.compile(
     r"|(^|/)(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CONTRIBUTORS|CHANGES|CHANGELOG|HISTORY|CITATION|CODEOWNERS)(\.txt|\.cff)?$"
     r"|^docs?/.*\.(png|jpe?g|gif|svg|webp|ico|pdf|css)$"
 )
+# These endings only ever add to what counts.
+_COMPILER_INPUT = re.compile(r"\.(c|cc|cpp|cxx|h|hh|hpp|hxx|m|mm|cu|cuh|hip|sycl|pyx|pxd|pxi|f|f90|rs|go|zig)$", re.I)
 _NOISE = re.compile(
     r"(^|/)(__pycache__|\.(\w+_cache|hypothesis|nox|tox|venv|idea|vscode|git)|[^/]+\.egg-info|htmlcov|stage-results)(/|$)"
     r"|(^|/)(\.coverage(\.[^/]*)?|\.DS_Store|nohup\.out|\.#[^/]*)$|(\.py[co]|\.log|\.sw[nop]|~)$"
@@ -15,6 +17,10 @@ _NOISE = re.compile(
 
 def is_document(name: str) -> bool:
     return bool(_DOCUMENT.search(name))
+
+
+def is_compiler_input(path: str) -> bool:
+    return bool(_COMPILER_INPUT.search(path))
 
 
 def is_noise(name: str) -> bool:

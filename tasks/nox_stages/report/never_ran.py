@@ -4,6 +4,7 @@ A test that was skipped or deselected is named by its id. A file that no run col
 importing it would tell its tests.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
@@ -117,21 +118,22 @@ class _Evidence:
         self.skipped: dict[str, set[str]] = defaultdict(set)  # the reasons, for tests and for whole files or folders
         self.deselected: dict[str, str] = {}
         self._seen: dict[str, set[str]] = defaultdict(set)  # by session
+        self._executed_by: dict[str, set[str]] = defaultdict(set)
         for run in runs:
             self._add(run, run.census or Census())
 
     def _add(self, run: Run, census: Census) -> None:
-        seen, unread = self._seen[run.session], set()
+        seen = self._seen[run.session]
         for result in run.tests:
             test = census.renamed.get(result.id, result.id)
             seen.add(test)
             if was_executed(result) or (result.uncollected and result.outcome in RED):  # which is shown as a failure
                 self.executed.add(test)
+                self._executed_by[run.session].add(test)
             else:
                 self.skipped[test].add(_why_not_executed(result))
-                unread.add(test)
         seen.update(census.deselected)
-        self.collected_files.update(file for file in census.files if file not in unread)
+        self.collected_files.update(census.files)
         self.loaded_files.update(census.loaded)
         for markers, tests in ((group.markers, group.tests) for group in census.unmatched):
             for marker in markers:
@@ -151,20 +153,28 @@ class _Evidence:
         # A class that one run skipped whole, or did not look into, is known by its tests in another.
         classes = {_function_of(test).rpartition("::")[0] for test in (*self.executed, *idle)}
         classes = {holder for name in classes for holder in holders_of(name)}
-        for seen in self._seen.values():
-            # Parameters may come from the machine, as with one for each GPU. Then other ids stand for these.
-            with_other_ids = set(map(_function_of, self.executed - seen))
-            for test in seen.intersection(idle) if with_other_ids else ():
-                is_placeholder = test not in self.skipped or all(why.startswith(_NO_PARAMETERS) for why in idle[test])
-                if is_placeholder and _function_of(test) in with_other_ids:
-                    del idle[test]
+        for test in self._replaced(idle):
+            del idle[test]
         return {
             test: why for test, why in idle.items() if test not in classes and file_of(test) not in self.loaded_files
         }
 
+    def _replaced(self, idle: dict[str, set[str]]) -> set[str]:
+        """Parameters may come from the machine, as with one for each GPU. Then other ids stand for these."""
+        placeholders = {
+            test
+            for test, reasons in idle.items()
+            if "[" in test and (test not in self.skipped or all(why.startswith(_NO_PARAMETERS) for why in reasons))
+        }
+        replaced: set[str] = set()
+        for session, executed in self._executed_by.items() if placeholders else ():
+            functions = set(map(_function_of, executed))
+            replaced.update(test for test in placeholders - self._seen[session] if _function_of(test) in functions)
+        return replaced
+
     def idle_files(self, files: Iterable[str]) -> dict[str, set[str]]:
         """The files that nothing read, with the reasons if they were skipped."""
-        read = self.collected_files | self.loaded_files
+        read = self.collected_files | self.loaded_files | set(map(file_of, self.executed))
         # With `--pyargs`, pytest collects the installed copy.
         installed = tuple("/" + file.rpartition("-packages/")[2] for file in read if "-packages/" in file)
         skipped_files = (name for name in self.skipped if "::" not in name and name.endswith(".py"))
@@ -200,12 +210,13 @@ def _groups(by_reason: Mapping[str, list[str]], all_files: Sequence[str]) -> lis
 def _allowance(entries: Sequence[str]) -> Callable[[str, set[str]], bool]:
     ids = {entry.removeprefix("./").rstrip("/") for entry in entries}
     patterns = [entry for entry in ids if "*" in entry]
+    as_words = [re.compile(rf"(?<!\w){'.*?'.join(map(re.escape, entry.split('*')))}(?!\w)") for entry in entries]
 
     def is_allowed(test: str, reasons: set[str]) -> bool:
         holders = holders_of(test)
         if ids.intersection(holders) or any(matches_glob(glob, holder) for glob in patterns for holder in holders):
             return True
-        return all(any(matches_glob(f"*{entry}*", reason) for entry in entries) for reason in reasons)
+        return all(any(words.search(reason) for words in as_words) for reason in reasons)
 
     return is_allowed
 
@@ -227,7 +238,8 @@ def find(project: Project, runs: Sequence[Run], absent: Sequence[Absent]) -> Nev
             if row_reach.may_contain(test) and test not in evidence.unmatched[row_reach.marker]
         ]
         if due := next((variant for variant in takers if variant.is_due_elsewhere), None):
-            elsewhere[due.reason].append(test)
+            skips = seen_reasons if test in evidence.skipped else ()
+            elsewhere["; ".join([due.reason, *sorted(skips)])].append(test)
             continue
         reasons = seen_reasons
         if reasons <= {_NO_MARKER, _DESELECTED}:  # no run took it, and the settings may tell why

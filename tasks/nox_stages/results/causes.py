@@ -1,10 +1,11 @@
 """Groups failures by cause, for the terminal, the annotations, the summary and the page.
 
 Two failures have one cause if the same kind of error was raised at the same place, in much the same words. Numbers,
-quoted values and the test's parameters do not count as words. A few errors, such as a full GPU or a missing module,
-are one cause wherever they are raised.
+quoted values and the test's parameters do not count as words. A library raises at one place for all of its callers, so
+there the quoted names must agree too. A few errors, such as a full GPU, are one cause wherever they are raised.
 """
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,7 @@ _ANYWHERE = re.compile(
 )
 _KIND = re.compile(r"(?:in (?:setup|teardown): )?(?:([\w.]+)(?:: |:?$))?(.*)", re.DOTALL)
 _VALUES = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|<[^<>]*>|\[[^\[\]]*\]|[^\s(]*(\d|/|\w\.\w)\S*|\b(nan|inf)\b""")
+_TEMPORARY = re.compile(r"pytest-\d+[/\\]+(popen-gw\d+[/\\]+)?\w+|\btmp\w{8}\b|0x[0-9a-fA-F]+")
 _WORD = re.compile(r"[^\W\d]+")
 _MOST_COMPARED = 20  # of the causes at one place, so that the time stays linear in the number of failures
 _MOST_NAMED = 5
@@ -105,7 +107,11 @@ def _signature(case: Case) -> tuple[str, str, frozenset[str]]:
     if kind == "crashed":  # another signal is another cause
         return message, case.place or function, frozenset()
     words = frozenset(_WORD.findall(_VALUES.sub(" ", message)))
-    return kind, case.place or function, words.difference(_WORD.findall(parameters))
+    where, from_parameters = case.place or function, _WORD.findall(parameters)
+    is_in_library = bool(case.place) and not os.path.exists(case.place.rpartition(":")[0])
+    if is_in_library and (quoted := re.search(r"'.*'|\".*\"", message)):
+        where += " ".join(sorted(set(_WORD.findall(_TEMPORARY.sub("", quoted[0]))).difference(from_parameters)))
+    return kind, where, words.difference(from_parameters)
 
 
 def _find_alike(causes: Iterable[Cause], words: frozenset[str]) -> Cause | None:

@@ -185,7 +185,7 @@ class Unmatched(_Value, frozen=True):
 class Census(_Value, frozen=True, kw_only=True):
     """What a whole run came across. Its ids are pytest's own, with the file's path from the project's folder."""
 
-    files: tuple[str, ...] = ()  # those that pytest collected, or tried to
+    files: tuple[str, ...] = ()  # those that pytest collected
     digest: str = ""  # of their text
     loaded: tuple[str, ...] = ()  # further ones that a command or a test's child ran
     marker: str = ""  # the value of pytest's `-m`

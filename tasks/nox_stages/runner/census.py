@@ -31,12 +31,16 @@ def of_run(context: StageContext, work: Path, recorder: Recorder, tests: Sequenc
         return on_host.as_posix()
 
     own_pytests = {} if context.plan.stage.runs_commands else recorder.test_processes
-    others = (entry for entry in collect.entries(work) if os.path.basename(entry) not in own_pytests)
-    loaded = {from_root(path) for entry in others for path in registry.Log(entry).all(registry.LOADED)}
-    census = Census(loaded=tuple(sorted(redactor.text(path) for path in loaded if not os.path.isabs(path))))
+    imported, run_by_pytest = set[str](), set[str]()
+    for entry in collect.entries(work):
+        if os.path.basename(entry) not in own_pytests:
+            log = registry.Log(entry)
+            is_runner = log.last(registry.COMMAND).endswith(("pytest", "unittest")) and log.all(registry.COMMAND_KEY)
+            found = (redactor.text(from_root(path)) for path in log.all(registry.LOADED))
+            (run_by_pytest if is_runner else imported).update(path for path in found if not os.path.isabs(path))
     if context.plan.stage.runs_commands:
-        return census
-    if taken is None:
+        return Census(loaded=tuple(sorted(imported | run_by_pytest)))
+    if taken is None or (recorder.problems and not any(map(was_executed, tests))):
         return None
     paths = {file: from_root(path) for file, path in taken.files.items()}
 
@@ -54,11 +58,13 @@ def of_run(context: StageContext, work: Path, recorder: Recorder, tests: Sequenc
     for markers, ids in taken.unmatched if not_executed else ():
         if of_interest := not_executed.intersection(map(in_project, ids)):
             unmatched.append(Unmatched(tuple(markers), tuple(sorted(of_interest))))
-    files = tuple(sorted(set(map(redactor.text, paths.values()))))
+    # Only one shard has a result for a file that was skipped whole.
+    files = tuple(sorted({redactor.text(path) for file, path in paths.items() if file not in recorder.uncollected}))
     return Census(
         files=files,
         digest=digest_of(root, files),
-        loaded=census.loaded,
+        # A spawned child imports its test's file only to find its target.
+        loaded=tuple(sorted(run_by_pytest | imported.difference(files))),
         marker=taken.marker,
         deselected=tuple(deselected),
         unmatched=tuple(unmatched),

@@ -17,7 +17,9 @@ def _runs_no_project_code(collector: pytest.Collector, process: Process) -> bool
             return False
     except OSError:  # it is a file
         return False
-    for hook in filter(None, (getattr(collector.config.hook, name, None) for name in _HOOKS_FOR_EACH_FILE)):
+    for hook in filter(
+        None, (getattr(collector.config.pluginmanager.hook, name, None) for name in _HOOKS_FOR_EACH_FILE)
+    ):
         for implementation in hook.get_hookimpls():
             filename = getattr(getattr(implementation.function, "__code__", None), "co_filename", "")
             is_installed = "-packages" in filename or "nox_stages_agent" in filename

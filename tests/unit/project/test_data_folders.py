@@ -76,6 +76,7 @@ def test_data_that_changes_before_it_is_looked_at_has_no_digest(project, monkeyp
         (Observation(), "src/calc", False),
         (Observation(ran_programs=True), "src/calc", True),
         (Observation(read=frozenset(DATA[:1])), "src/calc", True),
+        (Observation(read=frozenset(["tests/test_it.py"])), "src/calc", True),
         (Observation(), "tests", True),
     ],
 )

@@ -49,6 +49,7 @@ def test_a_test_that_one_run_executes_has_run(checkout):
         (["no GPU", "bro*en"], True),
         (["no GPU"], False),  # it skips for another reason where there is one
         ([f"{FILE}::test"], False),
+        (["o"], False),
     ],
 )
 def test_may_skip_takes_an_id_or_all_of_the_reasons(checkout, entries, is_allowed):
@@ -61,9 +62,35 @@ def test_may_skip_takes_an_id_or_all_of_the_reasons(checkout, entries, is_allowe
 
 def test_parameters_that_come_from_the_machine_raise_no_alarm(checkout):
     placeholder = skipped("test_each[NOTSET]", "got empty parameter set for (device)")
-    store_run(checkout, "unit", placeholder, deselected=(f"{FILE}::test_gpu[none]",))
-    store_run(checkout, "e2e", passed("test_each[cuda0]"), passed("test_gpu[cuda0]"), skipped("test_gpu[fp8]"))
-    assert names(found(checkout).nowhere) == {"skipped: no GPU": ["test_gpu[fp8]"]}
+    big = f"{FILE}::test_gpu[big]"
+    store_run(checkout, "unit", placeholder, deselected=(f"{FILE}::test_gpu[none]", big))
+    on_gpus = passed("test_each[cuda0]"), passed("test_gpu[cuda0]"), skipped("test_gpu[fp8]")
+    store_run(checkout, "e2e", *on_gpus, deselected=(big,))
+    assert sorted(names(found(checkout).nowhere).values()) == [["test_gpu[big]"], ["test_gpu[fp8]"]]
+
+
+@pytest.mark.parametrize(
+    ("settings", "excused"),
+    [
+        ('command = ["python", "tests/smoke/run.py"]', []),
+        ('command = ["python", "-m", "pytest", "-m", "slow"]', ["test_slow"]),
+        ('command = ["pytest", "tests"]', ["test_plain", "test_slow"]),
+        ('tests = ["tests"]\npytest-args = ["-m", "slow"]', ["test_slow"]),
+    ],
+)
+def test_a_stage_that_has_not_run_is_read_from_its_arguments(checkout, settings, excused):
+    checkout.settings(f"[tool.nox-stages.stages.other]\n{settings}")
+    checkout.write({"tests/smoke/run.py": ""})
+    unmatched = (Unmatched(("slow",), (f"{FILE}::test_plain",)),)
+    store_run(checkout, "unit", skipped("test_slow"), skipped("test_plain"), unmatched=unmatched)
+    store_run(checkout, "e2e", passed("test_a"))
+    assert [name for group in names(found(checkout).elsewhere).values() for name in group] == excused
+
+
+def test_a_file_that_a_narrowed_run_added_has_run(checkout):
+    store_run(checkout, "unit", passed("test_a"), files=(), fields={"narrowed": True, "completed": True})
+    store_run(checkout, "e2e", passed("test_a"), files=BOTH_FILES[1:])
+    assert found(checkout) == never_ran.NeverRan()
 
 
 def test_a_class_is_accounted_for_by_its_tests(checkout):
@@ -79,7 +106,7 @@ def test_a_stage_that_has_not_run_keeps_only_the_tests_that_it_would_select(chec
     result = found(checkout)
     assert names(result.nowhere) == {"skipped: no GPU": ["test_unmarked"]}
     assert names(result.elsewhere) == {
-        "left to gpu, which has not run": ["test_marked"],
+        "left to gpu, which has not run; skipped: no GPU": ["test_marked"],
         "left to e2e, which has not run": ["tests/e2e/test_all.py"],
     }
 
@@ -97,7 +124,8 @@ def test_a_partial_run_proves_nothing(checkout, partial):
     store_run(checkout, "e2e", passed("test_a"))
     store_run(checkout, "unit", skipped("test_b"), **partial)
     result = found(checkout)
-    assert (result.nowhere, names(result.elsewhere)) == ([], {"left to unit, which ran only in part": ["test_b"]})
+    assert not result.nowhere
+    assert names(result.elsewhere) == {"left to unit, which ran only in part; skipped: no GPU": ["test_b"]}
 
 
 def test_only_the_projects_own_test_files_count(checkout):

@@ -40,7 +40,7 @@ def spawn(function):
 """
 # The tests of one cause have the same word after `test_`.
 TESTS = """
-import pytest, library
+import pytest, library, subprocess
 each = pytest.mark.parametrize
 
 def reshape(shape):
@@ -81,6 +81,12 @@ def dirty():
     raise OSError("in use")
 def test_first(dirty): raise KeyError(1)
 def test_second(dirty): raise KeyError(1)
+
+def test_train(): subprocess.run(["false", "train.py"], check=True)
+def test_export(): subprocess.run(["false", "export.py"], check=True)
+@each("size", ["small", "large"])
+def test_weights(size, tmp_path): (tmp_path / f"{size}.pt").read_bytes()
+def test_config(tmp_path): (tmp_path / "model.yaml").read_bytes()
 def test_quote(): assert "out of memory" in ""
 """
 
