@@ -5,6 +5,7 @@ import queue
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -24,6 +25,10 @@ _LAST_OUTPUT_SECONDS = 2
 
 class _Terminal:
     """A pseudo-terminal in the command's own place, so that a container needs none from its engine."""
+
+    _ours: int
+    theirs: int
+    reader: threading.Thread
 
     def __init__(self, window: Sequence[int], inbox: Inbox[Exited]) -> None:
         if sys.platform == "win32":

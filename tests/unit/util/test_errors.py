@@ -38,5 +38,5 @@ def test_a_setting_with_no_close_name_still_gets_a_next_step(fresh, settings, ne
 
 
 def test_an_option_with_no_close_name_gets_the_list():
-    with pytest.raises(StageError, match=r"--stage-quux\. The options are --stage-affected, --stage-below"):
+    with pytest.raises(StageError, match=r"--stage-quux\. The options are --stage-affected, --stage-after"):
         options.parse(["--stage-quux"])
