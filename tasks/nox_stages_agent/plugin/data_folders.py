@@ -31,7 +31,8 @@ def _runs_no_project_code(collector: pytest.Collector, process: Process) -> bool
 @contextmanager
 def untraced(collector: pytest.Collector, process: Process) -> Iterator[None]:
     is_folder = not isinstance(collector, (pytest.File, pytest.Class, pytest.Session))
-    if is_folder and _runs_no_project_code(collector, process):
+    # A recording run would take our look into the folder for the project's.
+    if is_folder and not process.usage and _runs_no_project_code(collector, process):
         process.pause_tracing()
     try:
         yield

@@ -182,8 +182,9 @@ class Process:
         if self.usage:
             self.usage.note_loaded(filename)
         # A command, or a test's child, may run test files that the stage's own pytest never collects.
-        may_hold_tests = "test" in filename and filename.endswith(".py") and "-packages" not in filename
-        if may_hold_tests and could_be_measured(filename) and filename not in self._test_files:
+        may_hold_tests = "test" in filename and filename.endswith(".py") and could_be_measured(filename)
+        is_installed = "-packages" in filename or "nox_stages_agent" in filename
+        if may_hold_tests and not is_installed and filename not in self._test_files:
             self._test_files.add(filename)
             self._log((registry.LOADED, filename))
 
@@ -227,7 +228,7 @@ class Process:
                     self.note_gap("was not measured: it has a trace function of its own")
 
     def pause_tracing(self) -> None:
-        if self._meter and not self.usage:
+        if self._meter:
             self.startup.pause(self._meter)
 
     def scope(self) -> str:
