@@ -49,7 +49,9 @@ class _Series:
     def __init__(self, runner: Runner, prepared: Prepared, home: Path, counts: Counts) -> None:
         self._runner, self._prepared, self._home, self._counts = runner, prepared, home, counts
         self._plan = plan = prepared.context.plan
-        self._per_hash_seed = SEEDS_PER_HASH_SEED if plan.stage.preload else 1
+        # The settings decide how a seed gives the hash seed, whether or not `--stage-no-preload` is given.
+        row = prepared.context.place.project.settings.row(plan.request.variant, plan.request.options.label)
+        self._per_hash_seed = SEEDS_PER_HASH_SEED if row.stage.preload else 1
         self._seed = plan.request.seed
         if plan.request.options.seed is None:
             self._seed -= self._seed % self._per_hash_seed
