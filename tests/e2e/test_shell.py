@@ -47,11 +47,12 @@ def test_a_command_gets_the_stages_variables_and_gpus_and_its_streams_and_status
 
 
 @pytest.mark.parametrize("place", ["host", "container"])
-def test_the_shell_has_a_real_terminal(make, place):
+def test_the_shell_has_a_real_terminal(fresh, place):
     settings = ""
     if place == "container":
         settings = f'[tool.nox-stages]\ncontainer = {{ image = "{machine.image()}", options = {machine.online()} }}'
-    project = make(TESTS, settings)
+    project = fresh.make(TESTS, settings)
+    project.env["LINES"] = "24"  # the window's own size counts
     terminal = AtTerminal(project, "-s", "shell", "--", "unit")
     terminal.expect(PROMPT, 240)
     terminal.type("python -c 'import calc, os; print(calc.five(), *os.get_terminal_size())'\r", r"5 100 30\r\n")

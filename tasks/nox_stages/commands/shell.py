@@ -1,7 +1,6 @@
 """Opens a shell, or runs a command, where a stage's tests run: same place, environment, variables and GPUs."""
 
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -66,7 +65,7 @@ def _task(context: StageContext, command: tuple[str, ...]) -> RunShell:
         prepend=job.search_paths(context),
         extend=plan.extensions(place.inside),
         name=plan.name,
-        window=list(shutil.get_terminal_size()) if has_terminal else None,
+        window=list(os.get_terminal_size(1)) if has_terminal else None,
         has_own_stderr=not (has_terminal and os.isatty(2)),
     )
 

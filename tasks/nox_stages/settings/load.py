@@ -141,7 +141,7 @@ class _Rows:
             if "matrix" in keys:
                 raise StageError(f"{self._where}.matrix.include: a row cannot have a `matrix` of its own")
             if typed(substituted(keys, point), Stage, f"{self._where}.matrix.include").ci.runners:
-                raise StageError(f"{self._where}.matrix.include: a row has one runner. Name it as `runner`.")
+                raise StageError(f"{self._where}.matrix.include: each row is for one runner. Name it with `runner`.")
             written = _overlaid(written, keys)
         template = _cascade(self._defaults, written)
         template |= {axis: point[axis] for axis in ("python", "deps") if point[axis] is not None}
@@ -198,7 +198,7 @@ def _with_sample_values(data: Any) -> Any:
 def _check_name(name: str, where: str, taken: tuple[str, ...] = ()) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
         raise StageError(
-            f"{where}.{name}: a name takes up to 40 lowercase letters, digits, - and _, and begins with a letter"
+            f"{where}.{name}: a name must begin with a letter, and have at most 40 lowercase letters, digits, - and _"
         )
     if name in taken:
         raise StageError(f"{where}.{name}: that is the name of a built-in session. Choose another.")
