@@ -1,7 +1,8 @@
 """Installs this checkout into .venv, and runs Nox from there. Needs only Python 3.10+.
 
 python3 ci/bootstrap.py example       the whole pipeline on examples/trainer
-python3 ci/bootstrap.py check         the linter, the type checker, the manual and the tests
+python3 ci/bootstrap.py check         the linter, the type checker, the manual and the first tier of tests
+python3 ci/bootstrap.py slow          the second tier, much of which needs ci/services.sh
 python3 ci/bootstrap.py -s unit ...   anything else goes to Nox as it is
 """
 
@@ -16,6 +17,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 SHORTHANDS = {
     "example": ["-f", str(ROOT / "examples/trainer/noxfile.py")],
     "check": ["-f", str(ROOT / "noxfile.py"), "-s", "lint", "docs", "unit", "e2e", "distributed", "coverage-report"],
+    "slow": ["-f", str(ROOT / "noxfile.py"), "-s", "slow", "coverage-report"],
 }
 
 

@@ -18,7 +18,7 @@ from projects import PASSING, Project, Running, eventually
 from ranks import TABLE
 from users import UsersProject, users_folder
 
-pytestmark = pytest.mark.xdist_group("hosts")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hosts")]
 
 ODD = """$(touch ran) `a` "b' c"""
 INSIDE = f"""

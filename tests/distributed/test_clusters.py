@@ -9,7 +9,7 @@ from hosts import MPIRUN, SRUN, alone_on_the_hosts
 from projects import eventually
 from ranks import on_mpi, without_collectives
 
-pytestmark = pytest.mark.xdist_group("hosts")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hosts")]
 
 WHERE = """
 def test_where():

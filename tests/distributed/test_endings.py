@@ -10,6 +10,8 @@ import machine
 from projects import eventually
 from ranks import without_collectives
 
+pytestmark = pytest.mark.slow
+
 TESTS = """
     import subprocess
     def test_first(): calc.one()

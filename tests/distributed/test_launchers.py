@@ -11,6 +11,8 @@ from projects import Running
 from ranks import TABLE, on_gloo, on_mpi, without_collectives
 from users import UsersProject, users_folder
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "BACKEND")
 REPORTS_ITSELF = f"""
 def test_variables():

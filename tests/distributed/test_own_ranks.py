@@ -6,6 +6,8 @@ import machine
 from projects import PASSING
 from ranks import TABLE
 
+pytestmark = pytest.mark.slow
+
 WORKER = """
     import os, sys, calc, torch, torch.distributed as dist
     def waits_for_a_peer():

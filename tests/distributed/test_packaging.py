@@ -9,6 +9,8 @@ import machine
 from installed import install, uv
 from projects import REPOSITORY, Project, Running
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):

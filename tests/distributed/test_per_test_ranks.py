@@ -8,6 +8,8 @@ import machine
 from hosts import SRUN, alone_on_the_hosts
 from ranks import TABLE, on_mpi, without_collectives
 
+pytestmark = pytest.mark.slow
+
 PER_TEST = '\nper-test.world-size = { parameter = "ranks" }\nper-test.parallel = 2\n'
 SIZES = """
 @pytest.mark.parametrize("ranks", [1, 3, 1, 3])

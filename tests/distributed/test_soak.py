@@ -9,6 +9,8 @@ from soak import faults
 from soak.forked import WatchLane
 from soak.lane import Lane
 
+pytestmark = pytest.mark.slow
+
 FAULTS = [
     ("kill", "rank"),
     ("crash", "rank parent"),

@@ -9,6 +9,8 @@ import machine
 from projects import eventually
 from wheels import wheel
 
+pytestmark = pytest.mark.slow
+
 SELECT = ("-s", "unit", "--", "--stage-affected")
 QUICK = ("-s", "unit", "--", "--stage-quick")
 BY_FILE = "[tool.nox-stages]\nisolate = 'file'\n"

@@ -3,8 +3,12 @@
 import json
 import re
 
+import pytest
+
 import gitlab
 from projects import REPOSITORY, Project
+
+pytestmark = pytest.mark.slow
 
 FILES = gitlab.INCLUDE | {
     ".gitignore": ".gitlab-ci-local\n_made.py\n",

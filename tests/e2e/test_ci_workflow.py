@@ -3,8 +3,12 @@
 import json
 import shutil
 
+import pytest
+
 import workflows
 from projects import CALC, NOXFILE, REPOSITORY, Project
+
+pytestmark = pytest.mark.slow
 
 FILES = {
     # Nox would fetch this by itself if the workflow did not switch its script mode off.

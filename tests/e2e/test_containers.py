@@ -26,6 +26,8 @@ from nox_stages_agent import system
 from projects import PASSING, Project, Running, eventually
 from users import UsersProject, users_folder
 
+pytestmark = pytest.mark.slow
+
 # "service" is the docker client in front of podman's service.
 ENGINES = ("podman", "docker", "rootless", "service")
 OWNER = 4242

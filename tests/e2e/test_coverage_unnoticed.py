@@ -5,6 +5,8 @@ import pytest
 import machine
 from projects import PASSING
 
+pytestmark = pytest.mark.slow
+
 TESTS = """
     import gc, inspect, os, pickle, posix, signal, subprocess, sys
     from unittest import mock

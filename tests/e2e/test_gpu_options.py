@@ -11,6 +11,8 @@ import machine
 from gpu_playback import nvidia_uuid, pci_address, write_tool
 from nox_stages.gpus import GpuRequest, amd, lease, nodes
 
+pytestmark = pytest.mark.slow
+
 GROUP = 4109
 LOOK = """
 import glob, json, os, stat, sys

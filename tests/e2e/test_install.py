@@ -6,9 +6,13 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 import machine
 from projects import NOXFILE, PASSING, Project, eventually
 from wheels import wheel
+
+pytestmark = pytest.mark.slow
 
 REUSED = "nothing has changed"
 ENVIRONMENTS = ".nox/stages/envs"

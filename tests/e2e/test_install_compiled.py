@@ -2,9 +2,13 @@
 
 import tarfile
 
+import pytest
+
 import machine
 from projects import NOXFILE, PASSING
 from wheels import wheel
+
+pytestmark = pytest.mark.slow
 
 C_SOURCE = """
     #include <Python.h>

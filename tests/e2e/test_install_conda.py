@@ -10,6 +10,8 @@ import machine
 import wheels
 from projects import PASSING, PYPROJECT
 
+pytestmark = pytest.mark.slow
+
 ENVIRONMENT = """
 name: calc
 channels: [conda-forge, nodefaults]

@@ -12,6 +12,8 @@ import machine
 import wheels
 from projects import NOXFILE, PASSING
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_project_that_excludes_noxs_python_gets_one_that_fits(fresh):
     ours = "{}.{}".format(*sys.version_info)

@@ -3,9 +3,13 @@
 import subprocess
 import sys
 
+import pytest
+
 import machine
 from projects import NOXFILE, PASSING, Project
 from wheels import index, wheel
+
+pytestmark = pytest.mark.slow
 
 PYPROJECT = """
     [project]

@@ -12,6 +12,8 @@ import pytest
 import machine
 from gpu_playback import amd_uuid, nvidia_uuid, write_tool
 
+pytestmark = pytest.mark.slow
+
 PACKED = '[tool.nox-stages.stages.unit]\ndevices = "all"\nper-test.devices = { marker = "gpus", default = 1 }\n'
 HEAD = """
 import json, os, sys, tempfile, time, calc, pytest

@@ -18,6 +18,8 @@ from calls import call
 from nox_stages.ci.selection import select
 from projects import REPOSITORY, Project
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = REPOSITORY / "examples/pipelines"
 JOBS = {"primus": 2, "thunder": 16, "xpu-ops": 5, "transformer-engine": 3, "tensorrt-llm": 4}
 JOBS |= {"heat": 33 + 2, "torchmetrics": 11 + 12, "mpi4py": 7 * 7}  # in the generated workflow

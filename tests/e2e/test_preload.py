@@ -8,6 +8,8 @@ import machine
 from projects import eventually
 from wheels import wheel
 
+pytestmark = pytest.mark.slow
+
 NOTES_IMPORT = "import os\nwith open('imports', 'a') as log:\n    print(os.getpid(), file=log)\n"
 MODULES = {
     "heavy.py": NOTES_IMPORT

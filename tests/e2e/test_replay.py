@@ -2,7 +2,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 import machine
+
+pytestmark = pytest.mark.slow
 
 TESTS = {
     "tests/distributed/test_it.py": """

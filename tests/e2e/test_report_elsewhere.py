@@ -2,7 +2,11 @@
 
 import shutil
 
+import pytest
+
 from projects import PASSING, Project
+
+pytestmark = pytest.mark.slow
 
 USES_GENERATED = PASSING + "def test_generated():\n    import calc.generated, calc.version\n"
 GENERATED = {"src/calc/generated.py": "def built():\n    return 1\n", "src/calc/version.py": "NUMBER = 1\n"}

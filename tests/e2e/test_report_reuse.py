@@ -12,6 +12,8 @@ from nox_stages.report import rendering
 from nox_stages.util.errors import StageError
 from projects import CALC, PASSING, Project
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_unchanged_report_is_not_written_again(make, monkeypatch):
     project = make({"tests/test_it.py": PASSING})

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from projects import PASSING, Project
+
+pytestmark = pytest.mark.slow
 
 RUN = """
     import os, pathlib, sys, time, calc

@@ -12,6 +12,8 @@ from gpu_playback import write_tool
 from projects import NOXFILE, PASSING, eventually
 from terminals import AtTerminal
 
+pytestmark = pytest.mark.slow
+
 TESTS = {"tests/test_it.py": PASSING}
 PROMPT = r"\(unit\) [^\n]*[$#] "
 

@@ -4,6 +4,8 @@ import pytest
 
 from projects import PASSING, Project
 
+pytestmark = pytest.mark.slow
+
 THEIRS = {
     "checks/test_theirs.py": """
         import os, pathlib, calc

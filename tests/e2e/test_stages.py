@@ -238,6 +238,7 @@ def test_collection_has_a_limit(make):
     assert "in at_import" in output
 
 
+@pytest.mark.slow
 def test_exit_has_a_limit(make):
     tests = PASSING + "import threading, time\ndef lingers(): time.sleep(600)\nthreading.Thread(target=lingers).start()"
     project = make({"tests/test_it.py": tests})

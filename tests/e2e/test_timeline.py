@@ -2,6 +2,10 @@
 
 from collections import Counter
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 TESTS = """
     import os, time, calc, pytest
     time.sleep(0.3)

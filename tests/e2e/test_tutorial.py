@@ -6,8 +6,12 @@ import shlex
 import signal
 import sys
 
+import pytest
+
 import machine
 from projects import REPOSITORY, Project, Running, eventually
+
+pytestmark = pytest.mark.slow
 
 BLOCKS = re.findall(r"(?s)```(\w+)\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text(encoding="utf-8"))
 PYTHON = "py{}.{}".format(*platform.python_version_tuple())

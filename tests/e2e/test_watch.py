@@ -14,6 +14,8 @@ import machine
 from projects import CALC, eventually
 from wheels import wheel
 
+pytestmark = pytest.mark.slow
+
 TESTS = {
     "tests/test_it.py": """
         import calc

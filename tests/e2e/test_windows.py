@@ -10,6 +10,8 @@ from interrupted import HOLDS_A_FIXTURE
 from projects import FUNCTIONS, PASSING, Project, eventually
 from wine import WindowsProject
 
+pytestmark = pytest.mark.slow
+
 TEXT = "é → 日本"
 
 
