@@ -147,6 +147,44 @@ jobs:
           path: stage-results/runs
           include-hidden-files: true
           if-no-files-found: error
+  slow:
+    name: slow
+    if: ${{ (!inputs.stages && (inputs.event == 'manual' || !inputs.event && (github.event_name == 'pull_request' || github.event_name == 'merge_group' || github.event_name == 'push' && github.ref_type == 'branch' || github.event_name == 'workflow_dispatch')) || contains(format(' {0} ', inputs.stages), ' slow ')) }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 165
+    permissions:
+      contents: read
+      packages: read
+    container:
+      image: python:3.11-bookworm
+      options: --privileged --init --volume=/var/lib/containers --shm-size=8g --user=0
+    steps:
+      - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
+        with:
+          persist-credentials: false
+      - uses: astral-sh/setup-uv@08807647e7069bb48b6ef5acd8ec9567f424441b # v8.1.0
+        with:
+          enable-cache: auto
+          prune-cache: false
+          cache-suffix: ad99fc65ad15
+          ignore-nothing-to-cache: true
+      - uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - name: Start the services
+        run: bash ci/workflow-services.sh
+        env:
+          PIP_EXTRA_INDEX_URL: ${{ vars.TORCH_CPU_INDEX }}
+      - name: Run slow
+        run: uvx --from nox==2026.12.24 --with-editable . nox -s slow
+      - if: ${{ always() }}
+        uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: run-slow-attempt-${{ github.run_attempt }}
+          path: stage-results/runs
+          include-hidden-files: true
+          if-no-files-found: error
   lint:
     name: lint
     if: ${{ (!inputs.stages || contains(format(' {0} ', inputs.stages), ' lint ')) }}
@@ -252,6 +290,7 @@ jobs:
       - unit
       - e2e
       - distributed
+      - slow
       - lint
       - docs
       - pre-releases
