@@ -33,6 +33,7 @@ description = "A project to test on"
 test = {test}
 """
 PASSING = "import calc\n\ndef test_one():\n    assert calc.one() == 1\n"
+_MEASURED_NOX = Path(__file__).with_name("measured_nox.py")
 _OUR_OWN_RUN = (
     "CI",
     "GITHUB_",
@@ -127,7 +128,8 @@ class Project:
         return self.git("rev-parse", "HEAD")
 
     def start(self, *words, stdin="", **env):
-        return Running([sys.executable, "-m", "nox", *words], self.root, self.env | env, stdin)
+        nox = [_MEASURED_NOX] if os.environ.get("STAGES_TEST_MEASURE_SUPERVISORS") else ["-m", "nox"]
+        return Running([sys.executable, *nox, *words], self.root, self.env | env, stdin)
 
     def nox(self, *words, ok=True, within=240, stdin="", **env):
         return self.start(*words, stdin=stdin, **env).finish(ok, within)
