@@ -216,7 +216,7 @@ def run_tool(
     Until then, `on_later` is called from another thread with what those processes print, and when one of them ends.
     """
     stdout, stderr, output = bytearray(), bytearray(), bytearray()
-    status, how, left_children = None, None, False
+    status, how = None, None
     variables = {name: value for name, value in env.items() if value != FREE_PORT}  # only a launch gets one
     with ExitStack() as stack:
         supervisor = (keep_children_for or stack).enter_context(Supervisor(place, variables))
@@ -235,8 +235,7 @@ def run_tool(
                     status, how = message
                 case events.StageProblem():
                     raise StageError(message.message)
-                case events.Lingering(has_children):
-                    left_children = has_children
+                case events.Lingering():
                     if keep_children_for and on_later:
                         keep_children_for.enter_context(_following(supervisor, on_later))
                     break
@@ -246,6 +245,4 @@ def run_tool(
                     pass
                 case _:
                     raise ProtocolError(f"{type(message).__name__} is no part of running a tool")
-    return ProcessResult(
-        argv, status, how or "ran out of time", bytes(stdout), bytes(stderr), bytes(output), left_children
-    )
+    return ProcessResult(argv, status, how or "ran out of time", bytes(stdout), bytes(stderr), bytes(output))

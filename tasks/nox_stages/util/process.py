@@ -20,7 +20,6 @@ class ProcessResult(msgspec.Struct, frozen=True):
     raw_stdout: bytes
     raw_stderr: bytes
     raw_output: bytes  # both streams
-    left_children: bool = False
 
     @property
     def ok(self) -> bool:

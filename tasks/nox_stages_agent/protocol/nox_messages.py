@@ -64,7 +64,7 @@ class ToolExited(NamedTuple):
 
 
 class Lingering(NamedTuple):
-    has_children: bool
+    """The order is carried out, and the supervisor stays for what is still running."""
 
 
 class LaunchStarted(NamedTuple):

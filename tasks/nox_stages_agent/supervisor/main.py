@@ -85,7 +85,7 @@ def _run_tool(task: messages.RunTool, nox: NoxLink) -> None:
 def _keep_services(tree: ProcessTree, inbox: Inbox[Exited], nox: NoxLink) -> None:
     """Pass on what the processes that a `before` command left print, and report their end."""
     is_serving, has_reported = tree.has_processes(), False
-    nox.emit(messages.Lingering(is_serving))
+    nox.emit(messages.Lingering())
     is_last_look = False
     while not is_last_look:
         is_last_look = nox.cancelled

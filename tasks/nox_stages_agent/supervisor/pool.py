@@ -71,7 +71,7 @@ def keep_warm(task: KeepWarm, nox: NoxLink) -> None:
         listener.bind(task.address)
         listener.listen(1024)
         listener.settimeout(0.05)
-        nox.emit(Lingering(True))
+        nox.emit(Lingering())
         while not nox.cancelled:
             with suppress(OSError), listener.accept()[0] as connection:  # a request that fails is started cold
                 if forks.peer_of(connection)[1] == os.geteuid():  # such an address has no permissions

@@ -176,4 +176,4 @@ def test_a_replayed_file_that_is_gone_has_not_run(recorded):
 
 def test_a_tools_event_is_refused(recorded):
     with pytest.raises(ProtocolError):
-        recorded(events.Lingering(False))
+        recorded(events.Lingering())

@@ -54,7 +54,6 @@ class SideCommands:
         self._output, self._deadline = output, deadline
         self._see_logs = f"Its output is in {files.display_path(logs)}."
         self.problems: list[str] = []  # with `after` commands
-        self.has_services = False  # whether a `before` command left a process running
         self._services: list[Service] = []
 
     def deaths(self) -> list[Problem]:
@@ -78,7 +77,6 @@ class SideCommands:
             self._services.append(service)
             services.callback(service.close)
             result = self._run("before", command, self._deadline - time.monotonic(), services, service)
-            self.has_services |= result.left_children
             if not result.ok:
                 timed_out = f"was stopped at the stage's `timeout` of {stage.timeout:g} s"
                 how = timed_out if result.status is None else result.how
