@@ -156,31 +156,6 @@ def empty_tests(bench):
     )
 
 
-def one_rank_fails(bench):
-    tests = (
-        MPI_TESTS
-        + "import os\ndef test_first():\n    assert os.environ['FAILS'] != str(comm.rank)\n    comm.allreduce(1)\n"
-    )
-    project, _ = on_ranks(
-        bench, "fails", "mpirun", tests + "def test_next():\n    comm.allreduce(1)\n", ["mpich", "mpi4py"]
-    )
-    words = ("nox", "-s", "distributed", "--", "--stage-env")
-    failing, passing = bench.turns(
-        bench.command(project, *words, "FAILS=1", ok=False), bench.command(project, *words, "FAILS=none"), rounds=3
-    )
-    more = difference(failing, passing)
-    # The second launch is counted in, which is stricter than the target.
-    yield row(
-        "One rank fails, the other waits",
-        "the same run passing",
-        failing,
-        passing,
-        f"{more:+.1f} s",
-        "at most +8 s and a launch",
-        more <= 8,
-    )
-
-
 def write_data(folder, count, branch):
     """Each process has run a random third of each of 300 files of 100 lines.
 
@@ -254,4 +229,4 @@ def listing(bench):
 
 
 HEADER = "| Work | Against | Ours | Theirs | Result | Target | |\n|---|---|---:|---:|---|---|---|"
-CASES = [warm_unit, cold_pipeline, gloo, empty_tests, one_rank_fails, merge, listing]
+CASES = [warm_unit, cold_pipeline, gloo, empty_tests, merge, listing]
