@@ -186,6 +186,8 @@ def test_torchmetrics_has_exactly_its_jobs_and_runs_three_suites_in_each(fresh):
         "suite-plain": {"test_nothing_has_no_hits": "passed", "test_reference_data": "skipped"},
         "suite-ddp": {"test_processes_add_up": "passed"},
     }
+    report = fresh.nox("-s", "coverage-report")
+    assert "building .nox/stages/envs/report_py3.10" in report and "test dependencies" not in report
 
 
 def test_mpi4py_has_exactly_its_jobs_and_runs_twelve_commands(fresh):

@@ -15,7 +15,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
 class TestDependencies(msgspec.Struct, frozen=True, kw_only=True):
     __test__ = False  # or pytest would collect it
 
-    origin: str  # where they are listed, as shown to users
+    origin: str  # where they are listed, as shown to users; empty for an environment that runs no tests
     groups: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()

@@ -68,7 +68,7 @@ def _plan_for(invocation: Invocation, run: Run) -> Plan:
         name=name,
         python=python,
         settings=settings,
-        tests=TestDependencies(origin="nowhere"),
+        tests=TestDependencies(origin=""),
         tools=("coverage[toml]",),
         installs_project=False,
     )

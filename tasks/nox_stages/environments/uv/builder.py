@@ -70,7 +70,7 @@ class Builder:
         origin = self._plan.tests.origin
         if origin == discovery.NOT_FOUND.origin:
             console.say(f"no test dependencies were found: the project has {origin}")
-        else:
+        elif origin:
             console.say(f"test dependencies come from {origin}{versions}")
 
     def _fill(self, site: Path) -> InterpreterInfo:
