@@ -69,7 +69,7 @@ def test_files_saved_on_windows_read_the_same(read, encoding):
         ("unit.workers = 2", "Did you mean tool.nox-stages.stages.unit?"),
         ("stages.distibuted.world-size = 2", "did you mean distributed?"),
         ("stages.install.tests = ['tests']", "the name of a built-in session"),
-        ("stages.'../up'.tests = ['tests']", "a name takes"),
+        ("stages.'../up'.tests = ['tests']", "a name must begin with a letter"),
         ("python = [3.10]", "Use quotes."),
         ("env.THREADS = 1", "tool.nox-stages.env.THREADS must be a string or a table, not 1. Use quotes."),
         ("stages.e2e.command = 'python train.py'", "Put it in brackets"),

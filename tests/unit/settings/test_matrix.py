@@ -178,7 +178,7 @@ def test_a_session_name_may_give_only_some_axes(invoke):
         ('world-size = 2\nmatrix.include = [{ world-size = "many" }]', "world-size must be"),
         (AXES + "matrix.include = [{ runner = 1 }]", "ci.runners must be"),
         (AXES + 'matrix.include = [{ deps = "nope" }]', 'no dependency set is called "nope"'),
-        (AXES + 'matrix.include = [{ torch = "2.8", ci.runners = ["a"] }]', "Name it as `runner`"),
+        (AXES + 'matrix.include = [{ torch = "2.8", ci.runners = ["a"] }]', "Name it with `runner`"),
         ('matrix.include = [{ python = "3.13" }]', "only some rows of the matrix have a `python`"),
         ('matrix.x = ["a", "c"]\ntests = ["tests/{matrix.x}"]', "tests, in unit(x='c'): tests/c does not exist"),
         ('matrix.x = ["local", "nope"]\nlauncher = "{matrix.x}"', "launcher must be"),
