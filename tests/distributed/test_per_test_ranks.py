@@ -37,12 +37,13 @@ def test_torchrun_starts_each_groups_own_number(make):
     make({"tests/distributed/test_it.py": tests}, settings, machine.torch()).nox("-s", "distributed")
 
 
+# Only tests of one GPU meet. Slurm may put two of them on different nodes, and then the pair has to wait for them.
 MEETS = """
 import json, socket
-@pytest.mark.parametrize("name, ranks", [("a", 2), ("b", 1), ("c", 1), ("d", 4)])
+@pytest.mark.parametrize("name, ranks", [("pair", 2), ("a", 1), ("b", 1), ("c", 1), ("d", 1), ("all", 4)])
 def test_meets(name, ranks):
     json.dump([socket.gethostname(), os.environ["CUDA_VISIBLE_DEVICES"]], open(f"seen-{name}{rank}", "w"))
-    while name != "d" and not all(os.path.exists(f"seen-{other}0") for other in "abc"):
+    while ranks == 1 and not all(os.path.exists(f"seen-{other}0") for other in "abcd"):
         time.sleep(0.05)
     assert calc.one() and size == ranks
 """
@@ -57,6 +58,7 @@ def test_under_srun_each_group_is_a_step_and_the_suite_spreads_over_the_nodes(ma
         allocation = ["salloc", "--nodes=2", "--ntasks-per-node=2", "--gres=gpu:fake:2"]
         hosts.nox(project, "-s", "distributed", within=allocation)
     seen = {path.name[5:]: json.loads(path.read_text()) for path in project.root.glob("seen-*")}
-    at_once = sorted((seen[name][0], gpu) for name in ("a0", "b0", "c0") for gpu in seen[name][1].split(","))
+    at_once = sorted(tuple(seen[f"{name}0"]) for name in "abcd")
     assert at_once == [("far1", "0"), ("far1", "1"), ("far2", "0"), ("far2", "1")]
-    assert sorted(seen[f"d{rank}"][0] for rank in range(4)) == ["far1", "far1", "far2", "far2"]
+    assert seen["pair0"] == seen["pair1"] and seen["pair0"][1] == "0,1"
+    assert sorted(seen[f"all{rank}"][0] for rank in range(4)) == ["far1", "far1", "far2", "far2"]

@@ -233,7 +233,7 @@ def test_torch_ranks_have_their_own_random_numbers_and_heed_a_late_thread_limit(
 def test_a_seed_that_an_import_sets_starts_cold(make, name):
     project = make({"tests/test_it.py": "import calc\ndef test_it():\n    pass\n"}, deps=machine.torch())
     project.nox("-s", "install")
-    [installed] = project.root.glob(".nox/stages/envs/*/lib/*/site-packages")
+    [installed] = project.root.glob(".nox/stages/envs/py_default/lib/*/site-packages")
     call = {"NumPy": "import numpy\nnumpy.random.seed(0)\n", "torch": "import torch\ntorch.manual_seed(0)\n"}[name]
     (installed / f"seeds_{name}.py").write_text(call)
     project.write({"pyproject.toml": project.read("pyproject.toml") + f'[tool.nox-stages]\npreload = ["seeds_{name}"]'})

@@ -117,7 +117,7 @@ def test_a_report_equals_the_plugins_own_without_their_environment(make, tmp_pat
     project = make(files, settings)
     project.commit()
     project.nox("-s", "unit", "coverage-report")
-    [python] = project.root.glob(".nox/stages/envs/py*/bin/python")
+    python = project.root / ".nox/stages/envs/py_default/bin/python"
     command = [python, "-m", "coverage", "json", "-q", "--data-file=stage-results/report/coverage.db", "-o", "-"]
     by_hand = json.loads(subprocess.check_output(command, cwd=project.root, env=project.env, timeout=120))
     template = by_hand["files"]["src/calc/page.tpl"]

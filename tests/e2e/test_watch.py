@@ -131,7 +131,7 @@ def test_a_preloaded_dependency_is_imported_again_only_once_it_has_changed(fresh
     watch.save({"src/calc/__init__.py": CALC.replace("return 1", "return 2")}, "1 failed")
     watch.save({"pyproject.toml": project.read("pyproject.toml").replace("==1", "==2")}, "1 passed")
     assert project.read(".nox/imports") == "12"
-    [module] = project.root.glob(".nox/stages/envs/*/lib/*/site-packages/heavy.py")
+    [module] = project.root.glob(".nox/stages/envs/py_default/lib/*/site-packages/heavy.py")
     text = module.read_text()
     module.unlink()  # it may be a link into uv's cache
     module.write_text(text.replace("= 2", "= 33"))
