@@ -97,6 +97,8 @@ class Project:
         for path in self.root.iterdir():
             if path.name != ".nox":
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for kept_reports in self.root.glob(".nox/stages/*.db"):  # else a test may be given an earlier test's report
+            kept_reports.unlink()
 
     def write(self, files):
         for name, text in files.items():
